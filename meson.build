@@ -28,13 +28,19 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', l
 # Headers are included by their folder, as "common/error.hpp".
 root_inc = include_directories('.')
 
+custom_target('check-includes', output: 'includes-checked', capture: true,
+  command: files('scripts/check-includes'), build_by_default: true, build_always_stale: true)
+
 subdir('common')
 subdir('oci-spec')
 subdir('cdi-lib')
+subdir('config')
 subdir('driver')
 subdir('planner')
 subdir('runtime')
 subdir('hook')
+subdir('engines')
+subdir('installer')
 subdir('ctk')
 
 # Programs are declared here so that they lie side by side, in the build folder as when installed.
@@ -45,7 +51,7 @@ programs = {
   'nvidia-container-runtime.legacy': [runtime_dep, 'runtime/main_legacy.cpp'],
   'nvidia-container-runtime-hook': [hook_dep, 'hook/prestart_main.cpp'],
   'nvidia-ctk': [ctk_dep, 'ctk/main.cpp'],
-  'nvidia-ctk-installer': [ctk_dep, 'ctk/installer/main.cpp'],
+  'nvidia-ctk-installer': [installer_dep, 'installer/main.cpp'],
   'nvidia-container-cli': [hook_dep, 'hook/cli_main.cpp'],
 }
 foreach name, parts : programs
@@ -60,7 +66,7 @@ install_symlink('nvidia-toolkit', pointing_to: 'nvidia-ctk-installer',
   install_dir: get_option('bindir'))
 
 # It loads the vendor's library, so it alone is dynamic. Its flags keep it free of libstdc++.
-executable('nvshim-nvml-probe', 'driver/nvml_probe.cpp',
+executable('nvshim-nvml-probe', 'driver/nvml/probe_main.cpp',
   dependencies: probe_deps,
   cpp_args: ['-fno-exceptions', '-U_GLIBCXX_ASSERTIONS'], install: true)
 

@@ -81,7 +81,7 @@ Strings option_names(const std::vector<Option>& options) {
 }
 
 // Adds the command's options to `given`, and returns its operands.
-Strings parse(const Command& command, const std::string& path, Strings arguments, Given& given) {
+Strings parse(const Command& command, const std::string& path, Strings arguments, Arguments& args) {
   std::vector<Option> options = command.options;
   options.push_back(help_option);
   const Grammar grammar{options, !command.subcommands.empty()};
@@ -106,54 +106,54 @@ Strings parse(const Command& command, const std::string& path, Strings arguments
     if (code == 1)
       operands.emplace_back(optarg);
     else
-      given.options[first_name(option_for(code, options).names)].emplace_back(optarg ? optarg : "");
+      args.options[first_name(option_for(code, options).names)].emplace_back(optarg ? optarg : "");
   }
   operands.insert(operands.end(), argv.begin() + optind, argv.begin() + argc);
 
   for (const Option& known : options)
     for (const std::string& variable : split_list(known.variables))
       if (const std::string value = environment_variable(variable.c_str()); !value.empty())
-        given.options.emplace(first_name(known.names), Strings{value});
+        args.options.emplace(first_name(known.names), Strings{value});
   return operands;
 }
 
 int dispatch(const Command& command, const std::string& path, const Strings& arguments,
-             Given given) {
-  for (const Option& option : command.options) given.options.erase(first_name(option.names));
-  given.operands = parse(command, path, arguments, given);
-  if (!contains(path, ' ')) given.global_options = given.options;
-  const std::string word = given.operands.empty() ? "" : given.operands[0];
-  if (given.has("help") || (word == "help" && !command.subcommands.empty())) {
+             Arguments args) {
+  for (const Option& option : command.options) args.options.erase(first_name(option.names));
+  args.operands = parse(command, path, arguments, args);
+  if (!contains(path, ' ')) args.global_options = args.options;
+  const std::string word = args.operands.empty() ? "" : args.operands[0];
+  if (args.has("help") || (word == "help" && !command.subcommands.empty())) {
     print(help_of(command, path));
     return 0;
   }
 
-  if (given.on("version") && !command.version.empty()) {
+  if (args.on("version") && !command.version.empty()) {
     print(command.version);
     return 0;
   }
 
   Strings names;
-  if (command.before_subcommand) command.before_subcommand(given);
+  if (command.before_subcommand) command.before_subcommand(args);
   for (const Command& subcommand : command.subcommands) {
     names.push_back(first_name(subcommand.names));
     if (contains(split_list(subcommand.names), word))
       return dispatch(subcommand, path + " " + names.back(),
-                      {given.operands.begin() + 1, given.operands.end()}, given);
+                      {args.operands.begin() + 1, args.operands.end()}, args);
   }
-  if (!command.run || (!given.operands.empty() && command.operands.empty()))
+  if (!command.run || (!args.operands.empty() && command.operands.empty()))
     throw UsageError{
-        given.operands.empty()
+        args.operands.empty()
             ? "a command is missing"
             : fmt::format("unknown {} {}", names.empty() ? "argument" : "command", printable(word)),
         Remedy{names.empty() ? fmt::format("see `{} --help`", path)
                              : fmt::format("`{}` has {}", path, join(names))}};
-  return command.run(given);
+  return command.run(args);
 }
 
 }  // namespace
 
-bool Given::on(std::string_view name) const {
+bool Arguments::on(std::string_view name) const {
   const std::string word = lowercase(value(name, "false"));
   if (contains(Strings{"", "1", "t", "true"}, word)) return true;
   if (contains(Strings{"0", "f", "false"}, word)) return false;
@@ -161,25 +161,25 @@ bool Given::on(std::string_view name) const {
                    Remedy{"use true or false"}};
 }
 
-std::string Given::value(std::string_view name, std::string_view otherwise) const {
+std::string Arguments::value(std::string_view name, std::string_view otherwise) const {
   return has(name) ? values(name).back() : std::string{otherwise};
 }
 
-Strings Given::values(std::string_view name) const {
+Strings Arguments::values(std::string_view name) const {
   const auto found = options.find(name);
   return found == options.end() ? Strings{} : found->second;
 }
 
-Strings Given::list(std::string_view name) const { return split_list(join(values(name), ",")); }
+Strings Arguments::list(std::string_view name) const { return split_list(join(values(name), ",")); }
 
 void add_standard_options(Command& program, std::string_view debug_variables,
                           std::string_view quiet_variables) {
   append(program.options, {{"debug,d", "", "Log everything", debug_variables},
                            {"quiet", "", "Log only errors", quiet_variables}});
   if (!program.version.empty()) program.options.push_back({"version,v", "", "Print the version"});
-  program.before_subcommand = [](const Given& given) {
-    if (given.on("debug")) log::set_level(log::Level::debug);
-    if (given.on("quiet")) log::set_level(log::Level::error);
+  program.before_subcommand = [](const Arguments& args) {
+    if (args.on("debug")) log::set_level(log::Level::debug);
+    if (args.on("quiet")) log::set_level(log::Level::error);
   };
   for (Command& subcommand : program.subcommands) add_standard_options(subcommand, "", "");
 }

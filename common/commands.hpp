@@ -13,14 +13,14 @@
 namespace nvshim::commands {
 
 struct Option {
-  std::string_view names;  // "output,o": the first is the one to ask Given for
+  std::string_view names;  // "output,o": the first is the one to ask Arguments for
   std::string_view value;  // "FILE"; empty for a switch; "[USER]" if it may be left out
   std::string_view help;
   std::string_view variables;  // the first of these that is set stands in for the option
 };
 
 // What the user gave, to the subcommand and to the commands above it.
-struct Given {
+struct Arguments {
   std::map<std::string, Strings, std::less<>> options;
   // The program's own. They are in `options` too, unless a subcommand has one of that name.
   std::map<std::string, Strings, std::less<>> global_options;
@@ -42,9 +42,9 @@ struct Command {
   std::string_view example;
   std::vector<Option> options;
   // With subcommands, it runs when none of them is named. Returns the exit status.
-  std::function<int(const Given&)> run;
+  std::function<int(const Arguments&)> run;
   std::vector<Command> subcommands;
-  std::function<void(const Given&)> before_subcommand;
+  std::function<void(const Arguments&)> before_subcommand;
   std::string_view version;  // what a `version` option prints
 };
 

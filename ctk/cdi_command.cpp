@@ -6,14 +6,14 @@
 #include "common/limits.hpp"
 #include "common/process.hpp"
 #include "ctk/commands.hpp"
-#include "ctk/generate.hpp"
-#include "ctk/transform.hpp"
+#include "driver/generate.hpp"
+#include "driver/transform.hpp"
 #include "planner/plan.hpp"
 
 namespace nvshim::ctk {
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using commands::UsageError;
 
 cdi::Format format_for(const std::string& name, const std::string& output) {
@@ -23,14 +23,14 @@ cdi::Format format_for(const std::string& name, const std::string& output) {
   throw UsageError{"invalid output format " + printable(name), Remedy{"use yaml or json"}};
 }
 
-Strings hook_names_in(const Given& given, std::string_view option) {
+Strings hook_names_in(const Arguments& args, std::string_view option) {
   Strings known(driver::hook_names.begin(), driver::hook_names.end());
   if (option == "disable-hook") known.emplace_back("all");
-  for (const std::string& name : given.list(option))
+  for (const std::string& name : args.list(option))
     if (!contains(known, name))
       throw UsageError{fmt::format("--{} {} names no hook", option, printable(name)),
                        Remedy{"use " + join(known)}};
-  return given.list(option);
+  return args.list(option);
 }
 
 // These flags take host paths, and discovery takes paths inside the driver root.
@@ -41,39 +41,39 @@ Strings inside_root(Strings paths, const std::string& root) {
   return paths;
 }
 
-Generation generation_for(const Given& given) {
-  const planner::LoadedConfig loaded = planner::load_config(config_path(given));
+driver::Generation generation_for(const Arguments& args) {
+  const config::LoadedConfig loaded = config::load_config(config_path(args));
   if (loaded.broken) throw Error{*loaded.broken};
-  planner::Config config = loaded.config;
+  config::Config config = loaded.config;
   config.driver_root =
-      given.has("driver-root") ? root_option(given, "driver-root") : config.driver_root;
-  const std::string hook = given.value("nvidia-cdi-hook-path");
+      args.has("driver-root") ? root_option(args, "driver-root") : config.driver_root;
+  const std::string hook = args.value("nvidia-cdi-hook-path");
 
-  Generation generation{
-      .mode = lowercase(given.value("mode", "auto")),
-      .vendor = given.value("vendor"),
-      .device_class = given.value("class"),
-      .with_all_device = !given.on("no-all-device"),
+  driver::Generation generation{
+      .mode = lowercase(args.value("mode", "auto")),
+      .vendor = args.value("vendor"),
+      .device_class = args.value("class"),
+      .with_all_device = !args.on("no-all-device"),
       .may_create_nodes = config.load_kmods,
-      .highest_version = given.value("max-cdi-version"),
+      .highest_version = args.value("max-cdi-version"),
       .options = planner::driver_options(config),
-      .recipe = {planner::hook_program_path(hook.empty() ? "nvidia-cdi-hook" : hook),
-                 hook_names_in(given, "disable-hook"), hook_names_in(given, "enable-hook"),
-                 given.list("feature-flag"), given.value("ldconfig-path")},
-      .csv = {given.has("csv.file") ? given.list("csv.file")
-                                    : driver::csv_files(config.csv_mount_spec_path, false),
-              given.list("csv.ignore-pattern"), given.value("csv.compat-container-root")}};
-  if (given.has("device-id")) generation.device_ids = given.list("device-id");
+      .settings = {planner::hook_program_path(hook.empty() ? "nvidia-cdi-hook" : hook),
+                   hook_names_in(args, "disable-hook"), hook_names_in(args, "enable-hook"),
+                   args.list("feature-flag"), args.value("ldconfig-path")},
+      .csv = {args.has("csv.file") ? args.list("csv.file")
+                                   : driver::csv_files(config.csv_mount_spec_path, false),
+              args.list("csv.ignore-pattern"), args.value("csv.compat-container-root")}};
+  if (args.has("device-id")) generation.device_ids = args.list("device-id");
   for (std::string& id : generation.device_ids)
     if (contains(Strings{"all", "none"}, lowercase(id))) id = lowercase(id);
-  for (const std::string& file : given.list("csv.file"))
+  for (const std::string& file : args.list("csv.file"))
     if (!exists(file))
       throw Error{printable(file) + " does not exist", Remedy{"correct --csv.file"}};
-  if (given.has("device-name-strategy"))
-    generation.name_strategies = given.list("device-name-strategy");
+  if (args.has("device-name-strategy"))
+    generation.name_strategies = args.list("device-name-strategy");
   if (config.no_additional_gids_for_device_nodes)
-    generation.recipe.feature_flags.emplace_back("no-additional-gids-for-device-nodes");
-  for (const std::string& flag : generation.recipe.feature_flags)
+    generation.settings.feature_flags.emplace_back("no-additional-gids-for-device-nodes");
+  for (const std::string& flag : generation.settings.feature_flags)
     if (!contains(Strings{"disable-ipc-discoverer", "no-additional-gids-for-device-nodes",
                           "disable-nvsandboxutils"},
                   flag))
@@ -83,17 +83,16 @@ Generation generation_for(const Given& given) {
                       printable(flag)));
 
   driver::Options& options = generation.options;
-  options.dev_root = root_option(given, "dev-root");
-  append(options.library_search_paths,
-         inside_root(given.list("library-search-path"), options.root));
-  options.config_search_paths = inside_root(given.list("config-search-path"), options.root);
+  options.dev_root = root_option(args, "dev-root");
+  append(options.library_search_paths, inside_root(args.list("library-search-path"), options.root));
+  options.config_search_paths = inside_root(args.list("config-search-path"), options.root);
   return generation;
 }
 
-int generate(const Given& given) {
-  const std::string output = given.value("output");
-  const cdi::Format format = format_for(given.value("format"), output);
-  const cdi::Spec spec = generate_spec(generation_for(given));
+int generate(const Arguments& args) {
+  const std::string output = args.value("output");
+  const cdi::Format format = format_for(args.value("format"), output);
+  const cdi::Spec spec = driver::generate_spec(generation_for(args));
   write_output(output, cdi::format_spec(spec, format));
   if (output.empty()) return 0;
   log::info(fmt::format("wrote {} devices of {} to {}, as CDI {}", spec.devices.size(), spec.kind,
@@ -103,9 +102,9 @@ int generate(const Given& given) {
   return 0;
 }
 
-int list(const Given& given) {
+int list(const Arguments& args) {
   const cdi::Registry registry = cdi::Registry::scan(
-      given.has("spec-dir") ? given.list("spec-dir") : planner::Config{}.spec_dirs);
+      args.has("spec-dir") ? args.list("spec-dir") : config::Config{}.spec_dirs);
   for (const std::string& rejected : registry.rejected())
     log::warning("skipping a CDI spec: " + rejected);
   Strings names;
@@ -122,11 +121,11 @@ int list(const Given& given) {
   return 0;
 }
 
-int validate(const Given& given) {
-  if (given.operands.empty())
+int validate(const Arguments& args) {
+  if (args.operands.empty())
     throw UsageError{"there is no file to validate", Remedy{"name one or more"}};
   int status = 0;
-  for (const std::string& path : given.operands) {
+  for (const std::string& path : args.operands) {
     try {
       const cdi::Spec spec = cdi::load_spec(path);
       commands::print(fmt::format("{}: valid CDI {}, {} devices of {}\n", printable(path),
@@ -139,18 +138,17 @@ int validate(const Given& given) {
   return status;
 }
 
-int transform(const Given& given) {
-  const std::string side = given.value("relative-to", "host");
+int transform(const Arguments& args) {
+  const std::string side = args.value("relative-to", "host");
   if (side != "host" && side != "container")
     throw UsageError{"--relative-to is " + printable(side), Remedy{"use host or container"}};
-  const std::string input = given.value("input", "-");
+  const std::string input = args.value("input", "-");
   cdi::Spec spec = input == "-"
                        ? cdi::parse_spec(read_all(STDIN_FILENO, max_document_size, "stdin"))
                        : cdi::load_spec(input);
-  transform_root(spec, given.value("from"), given.value("to"),
-                 side == "host" ? Side::host : Side::container);
-  write_output(given.value("output"),
-               cdi::format_spec(spec, format_for("", given.value("output"))));
+  driver::transform_root(spec, args.value("from"), args.value("to"),
+                         side == "host" ? driver::Side::host : driver::Side::container);
+  write_output(args.value("output"), cdi::format_spec(spec, format_for("", args.value("output"))));
   return 0;
 }
 

@@ -6,16 +6,15 @@
 
 namespace nvshim::ctk {
 
-std::string config_path(const commands::Given& given) {
+std::string config_path(const commands::Arguments& args) {
   // A subcommand may have a --config of its own, for another file.
-  const auto named = given.global_options.find("config");
-  return named == given.global_options.end() ? planner::default_config_path()
-                                             : named->second.back();
+  const auto named = args.global_options.find("config");
+  return named == args.global_options.end() ? config::default_config_path() : named->second.back();
 }
 
-std::string root_option(const commands::Given& given, std::string_view name) {
-  if (given.value(name).empty()) return "";
-  std::string path = clean_path(absolute_path(given.value(name)));
+std::string root_option(const commands::Arguments& args, std::string_view name) {
+  if (args.value(name).empty()) return "";
+  std::string path = clean_path(absolute_path(args.value(name)));
   if (!is_folder(path))
     throw Error{fmt::format("--{} {} is not a folder", name, printable(path)),
                 Remedy{"correct it"}};

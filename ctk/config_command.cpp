@@ -2,31 +2,33 @@
 
 #include "common/files.hpp"
 #include "common/limits.hpp"
+#include "config/keys.hpp"
 #include "ctk/commands.hpp"
 #include "ctk/default_config.hpp"
-#include "ctk/editor.hpp"
-#include "planner/config_keys.hpp"
+#include "engines/editor.hpp"
 
 namespace nvshim::ctk {
+
+using namespace engines;
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using commands::UsageError;
-using planner::Config;
+using config::Config;
 
-const planner::ConfigKey& key_named(const std::string& name) {
-  if (const planner::ConfigKey* key = planner::find_config_key(name)) return *key;
+const config::ConfigKey& key_named(const std::string& name) {
+  if (const config::ConfigKey* key = config::find_config_key(name)) return *key;
   throw UsageError{
       "invalid config option " + printable(name),
       Remedy{fmt::format("the nearest is {}; `nvidia-ctk config default` shows them all",
-                         planner::nearest_config_key(name).full_name())}};
+                         config::nearest_config_key(name).full_name())}};
 }
 
 // A comma starts another assignment only where a key follows it.
 Strings assignments_in(const std::string& value) {
   Strings assignments;
   for (const std::string_view piece : split(value, ','))
-    if (assignments.empty() || planner::find_config_key(piece.substr(0, piece.find('='))))
+    if (assignments.empty() || config::find_config_key(piece.substr(0, piece.find('='))))
       assignments.emplace_back(piece);
     else
       assignments.back().append(",").append(piece);
@@ -48,7 +50,7 @@ Strings as_spelled_in(Json table, Strings key) {
 // `assignment` is KEY=VALUE, a bare KEY for true, or KEY=nil to remove it.
 void set(Editor& file, const std::string& assignment, const std::string& list_separator) {
   const auto halves = cut(assignment, "=");
-  const planner::ConfigKey& key = key_named(std::string{halves ? halves->first : assignment});
+  const config::ConfigKey& key = key_named(std::string{halves ? halves->first : assignment});
   const Strings path = as_spelled_in(file.document(), split_list(key.full_name(), '.'));
   const bool is_switch = std::holds_alternative<bool Config::*>(key.member);
   if (!halves && !is_switch)
@@ -58,28 +60,28 @@ void set(Editor& file, const std::string& assignment, const std::string& list_se
 
   Config checked;
   if (std::holds_alternative<Strings Config::*>(key.member))
-    planner::assign(checked, key,
-                    split_list(text, list_separator.empty() ? ':' : list_separator[0]));
+    config::assign(checked, key,
+                   split_list(text, list_separator.empty() ? ':' : list_separator[0]));
   else
-    planner::assign(checked, key,
-                    is_switch && text == "1"   ? "true"
-                    : is_switch && text == "0" ? "false"
-                                               : text);
+    config::assign(checked, key,
+                   is_switch && text == "1"   ? "true"
+                   : is_switch && text == "0" ? "false"
+                                              : text);
   file.set(path, std::visit([&](auto member) { return Json(checked.*member); }, key.member));
 }
 
-int show_or_change(const Given& given) {
-  if (given.on("in-place") && given.has("output"))
+int show_or_change(const Arguments& args) {
+  if (args.on("in-place") && args.has("output"))
     throw UsageError{"--in-place and --output exclude each other", Remedy{"give one of them"}};
-  const std::string path = given.value("config-file", config_path(given));
+  const std::string path = args.value("config-file", config_path(args));
   Editor file{Syntax::toml,
               read_file_if_present(path, max_config_size).value_or(default_config_text()), path};
-  for (const std::string& value : given.values("set"))
+  for (const std::string& value : args.values("set"))
     for (const std::string& assignment : assignments_in(value))
-      set(file, assignment, given.value("set-list-separator"));
+      set(file, assignment, args.value("set-list-separator"));
 
-  if (const auto fault = planner::parse_config({{path, file.text()}}).broken) throw Error{*fault};
-  write_output(given.on("in-place") ? path : given.value("output"), file.text());
+  if (const auto fault = config::parse_config({{path, file.text()}}).broken) throw Error{*fault};
+  write_output(args.on("in-place") ? path : args.value("output"), file.text());
   return 0;
 }
 
@@ -104,8 +106,8 @@ commands::Command config_command() {
                .example =
                    "nvidia-ctk config default --output /etc/nvidia-container-runtime/config.toml",
                .options = {output},
-               .run = [](const Given& given) {
-                 write_output(given.value("output"), default_config_text());
+               .run = [](const Arguments& args) {
+                 write_output(args.value("output"), default_config_text());
                  return 0;
                }}}};
 }

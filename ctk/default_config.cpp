@@ -2,10 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ctk/toml_text.hpp"
-#include "planner/config_keys.hpp"
+#include "config/keys.hpp"
+#include "engines/toml_text.hpp"
 
 namespace nvshim::ctk {
+
+using namespace engines;
 
 std::string default_config_text() {
   // Set-up scripts edit these lines with sed.
@@ -19,10 +21,10 @@ std::string default_config_text() {
                     "default-kind",
                     "spec-dirs",
                     "cuda-compat-mode"};
-  const planner::Config defaults;
+  const config::Config defaults;
   std::string text = "# Files in config.toml.d/*.toml override this one, key by key.\n";
   std::string_view table;
-  for (const planner::ConfigKey& key : planner::config_keys()) {
+  for (const config::ConfigKey& key : config::config_keys()) {
     if (std::exchange(table, key.table) != key.table) text += fmt::format("\n[{}]\n", table);
     const Json value = std::visit([&](auto member) { return Json(defaults.*member); }, key.member);
     text +=

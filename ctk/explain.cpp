@@ -3,14 +3,16 @@
 #include "common/files.hpp"
 #include "common/limits.hpp"
 #include "common/paths.hpp"
-#include "ctk/diff.hpp"
+#include "config/low_level_runtime.hpp"
 #include "driver/edits.hpp"
 #include "driver/prepare.hpp"
+#include "engines/diff.hpp"
 #include "planner/apply_plan.hpp"
-#include "planner/low_level_runtime.hpp"
 #include "planner/plan.hpp"
 
 namespace nvshim::ctk {
+
+using namespace engines;
 namespace {
 
 Json requests_of(const planner::Requests& requests) {
@@ -135,7 +137,7 @@ std::string render(const Json& report) {
 }  // namespace
 
 Explanation explain(const std::string& spec_text, const std::string& origin,
-                    const planner::LoadedConfig& loaded) {
+                    const config::LoadedConfig& loaded) {
   oci::Spec spec{spec_text, origin};
   const planner::Container before = planner::container_of(spec);
   const auto laid_out = [&] {
@@ -164,7 +166,7 @@ Explanation explain(const std::string& spec_text, const std::string& origin,
     explanation.refused = true;
   }
   try {
-    planner::find_low_level_runtime(loaded);
+    config::find_low_level_runtime(loaded);
   } catch (const Error& error) {
     report["warnings"].push_back(error.what());
   }
@@ -173,7 +175,7 @@ Explanation explain(const std::string& spec_text, const std::string& origin,
   return explanation;
 }
 
-Explanation explain_bundle(const std::string& bundle, const planner::LoadedConfig& loaded) {
+Explanation explain_bundle(const std::string& bundle, const config::LoadedConfig& loaded) {
   const std::string path = join_path(bundle, "config.json");
   return explain(read_file(path, max_document_size), path, loaded);
 }

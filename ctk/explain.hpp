@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/json.hpp"
-#include "planner/config.hpp"
+#include "config/config.hpp"
 
 namespace nvshim::ctk {
 
@@ -18,7 +18,7 @@ struct Explanation {
 
 // `spec` is a config.json, and `origin` its name in messages.
 Explanation explain(const std::string& spec, const std::string& origin,
-                    const planner::LoadedConfig& loaded);
-Explanation explain_bundle(const std::string& bundle, const planner::LoadedConfig& loaded);
+                    const config::LoadedConfig& loaded);
+Explanation explain_bundle(const std::string& bundle, const config::LoadedConfig& loaded);
 
 }  // namespace nvshim::ctk

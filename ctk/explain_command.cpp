@@ -2,42 +2,42 @@
 #include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
+#include "config/keys.hpp"
 #include "ctk/commands.hpp"
 #include "ctk/explain.hpp"
 #include "oci-spec/spec.hpp"
-#include "planner/config_keys.hpp"
 
 namespace nvshim::ctk {
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using commands::UsageError;
 
-int run(const Given& given) {
-  if (!given.has("bundle") && !given.has("env"))
+int run(const Arguments& args) {
+  if (!args.has("bundle") && !args.has("env"))
     throw UsageError{"there is no container to explain",
                      Remedy{"give --bundle DIR, or --env NVIDIA_VISIBLE_DEVICES=0"}};
-  for (const std::string& assignment : given.values("env"))
+  for (const std::string& assignment : args.values("env"))
     if (!contains(assignment, '='))
       throw UsageError{"--env " + printable(assignment) + " has no value",
                        Remedy{"write NAME=VALUE"}};
 
-  const std::string path = join_path(given.value("bundle"), "config.json");
-  oci::Spec spec{given.has("bundle") ? read_file(path, max_document_size) : "{}", path};
-  spec.set_env(given.values("env"));
-  planner::LoadedConfig loaded = planner::load_config(config_path(given));
-  if (given.has("mode"))
-    planner::assign(loaded.config, *planner::find_config_key("nvidia-container-runtime.mode"),
-                    given.value("mode"));
+  const std::string path = join_path(args.value("bundle"), "config.json");
+  oci::Spec spec{args.has("bundle") ? read_file(path, max_document_size) : "{}", path};
+  spec.set_env(args.values("env"));
+  config::LoadedConfig loaded = config::load_config(config_path(args));
+  if (args.has("mode"))
+    config::assign(loaded.config, *config::find_config_key("nvidia-container-runtime.mode"),
+                   args.value("mode"));
 
   Explanation explanation = explain(spec.dump(), path, loaded);
-  if (given.on("json")) {
-    if (given.on("diff")) explanation.json["diff"] = explanation.diff;
+  if (args.on("json")) {
+    if (args.on("diff")) explanation.json["diff"] = explanation.diff;
     commands::print(dump_json(explanation.json, JsonLayout::indented) + "\n");
-  } else if (given.on("diff") && explanation.refused) {
+  } else if (args.on("diff") && explanation.refused) {
     log::error(explanation.json["error"].get<std::string>());
   } else {
-    commands::print(given.on("diff") ? explanation.diff : explanation.text);
+    commands::print(args.on("diff") ? explanation.diff : explanation.text);
   }
   return explanation.refused ? 1 : 0;
 }

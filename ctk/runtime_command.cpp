@@ -2,16 +2,18 @@
 #include "common/paths.hpp"
 #include "common/process.hpp"
 #include "ctk/commands.hpp"
-#include "ctk/engines/registration.hpp"
+#include "engines/registration.hpp"
 
 namespace nvshim::ctk {
+
+using namespace engines;
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using commands::UsageError;
 
-std::string choice(const Given& given, std::string_view option, const Strings& choices) {
-  std::string value = given.value(option).empty() ? choices[0] : given.value(option);
+std::string choice(const Arguments& args, std::string_view option, const Strings& choices) {
+  std::string value = args.value(option).empty() ? choices[0] : args.value(option);
   if (!contains(choices, value))
     throw UsageError{fmt::format("--{} cannot be {}", option, printable(value)),
                      Remedy{"use " + join(choices)}};
@@ -19,8 +21,8 @@ std::string choice(const Given& given, std::string_view option, const Strings& c
 }
 
 // Only Docker looks a runtime up by name.
-std::string runtime_program(const Given& given, const std::string& engine) {
-  std::string name = given.value("nvidia-runtime-path", "nvidia-container-runtime");
+std::string runtime_program(const Arguments& args, const std::string& engine) {
+  std::string name = args.value("nvidia-runtime-path", "nvidia-container-runtime");
   if (name.starts_with('/')) return name;
   if (contains(name, '/') || name.empty())
     throw UsageError{"the NVIDIA runtime path " + printable(name) + " is not an absolute path",
@@ -29,21 +31,20 @@ std::string runtime_program(const Given& given, const std::string& engine) {
   return engine == "docker" && parent_path(found) == "/usr/bin" ? name : found;
 }
 
-Registration registration_for(const Given& given, const std::string& engine) {
-  const Handler handler{given.value("nvidia-runtime-name", "nvidia"),
-                        runtime_program(given, engine)};
+Registration registration_for(const Arguments& args, const std::string& engine) {
+  const Handler handler{args.value("nvidia-runtime-name", "nvidia"), runtime_program(args, engine)};
   if (printable(handler.name) != handler.name)
     throw UsageError{"the runtime name " + printable(handler.name) + " is not a plain word",
                      Remedy{"use letters, digits and dashes"}};
   Registration registration{
-      .config = given.value("config"),
-      .executable = given.value("executable-path"),
+      .config = args.value("config"),
+      .executable = args.value("executable-path"),
       .handlers = {handler},
-      .default_handler = given.on("nvidia-set-as-default") ? handler.name : "",
-      .enable_cdi = given.on("cdi.enabled"),
-      .ask_running_engine = choice(given, "config-source", {"file", "command"}) == "command"};
-  if (given.has("drop-in-config")) registration.drop_in = given.value("drop-in-config");
-  if (const std::string drop_in = given.value("drop-in-config");
+      .default_handler = args.on("nvidia-set-as-default") ? handler.name : "",
+      .enable_cdi = args.on("cdi.enabled"),
+      .ask_running_engine = choice(args, "config-source", {"file", "command"}) == "command"};
+  if (args.has("drop-in-config")) registration.drop_in = args.value("drop-in-config");
+  if (const std::string drop_in = args.value("drop-in-config");
       !drop_in.empty() && !drop_in.starts_with('/'))
     throw UsageError{"--drop-in-config is not an absolute path", Remedy{"give it from /"}};
   return registration;
@@ -60,10 +61,10 @@ void check_program(const Registration& registration) {
                " does not exist yet; containers that use it will fail until it does");
 }
 
-void advise_on_crun(const Given& given, const std::string& default_program) {
+void advise_on_crun(const Arguments& args, const std::string& default_program) {
   if (base_name(default_program) != "crun") return;
-  const std::string path = config_path(given);
-  for (const std::string& name : planner::load_config(path).config.runtimes)
+  const std::string path = config_path(args);
+  for (const std::string& name : config::load_config(path).config.runtimes)
     if (const auto used = find_program(name, program_folders())) {
       if (base_name(*used) == "crun") return;
       break;
@@ -74,51 +75,51 @@ void advise_on_crun(const Given& given, const std::string& default_program) {
       printable(path), printable(default_program)));
 }
 
-Change hook_file_change(const Given& given) {
-  const std::string path = absolute_path(given.value("oci-hook-path"));
-  if (given.on("remove")) return undo(path);
+Change hook_file_change(const Arguments& args) {
+  const std::string path = absolute_path(args.value("oci-hook-path"));
+  if (args.on("remove")) return undo(path);
   const std::string usual = find_helper("nvidia-container-runtime-hook")
                                 .value_or("/usr/bin/nvidia-container-runtime-hook");
   return {.anchor = path,
           .edits = {{path, Syntax::json, read_engine_file(path),
-                     oci_hook_text(given.value("nvidia-runtime-hook-path", usual))}}};
+                     oci_hook_text(args.value("nvidia-runtime-hook-path", usual))}}};
 }
 
-Change engine_change(const Given& given, const std::string& engine) {
-  const Registration registration = registration_for(given, engine);
-  if (given.on("remove")) return unregister_from(engine, registration);
+Change engine_change(const Arguments& args, const std::string& engine) {
+  const Registration registration = registration_for(args, engine);
+  if (args.on("remove")) return unregister_from(engine, registration);
   check_program(registration);
   Change change = register_with(engine, registration);
-  advise_on_crun(given, change.default_program.value_or(""));
+  advise_on_crun(args, change.default_program.value_or(""));
   return change;
 }
 
-int configure(const Given& given) {
-  const std::string engine = choice(given, "runtime", {"docker", "containerd", "crio"});
+int configure(const Arguments& args) {
+  const std::string engine = choice(args, "runtime", {"docker", "containerd", "crio"});
   const bool as_hook =
-      choice(given, "config-mode", {"config-file", "config", "oci-hook", "hook"}).ends_with("hook");
-  if (as_hook && given.value("oci-hook-path").empty()) {
-    if (given.on("remove"))
+      choice(args, "config-mode", {"config-file", "config", "oci-hook", "hook"}).ends_with("hook");
+  if (as_hook && args.value("oci-hook-path").empty()) {
+    if (args.on("remove"))
       throw UsageError{"there is no hook file to remove", Remedy{"name it with --oci-hook-path"}};
     commands::print(oci_hook_text(
-        given.value("nvidia-runtime-hook-path", "/usr/bin/nvidia-container-runtime-hook")));
+        args.value("nvidia-runtime-hook-path", "/usr/bin/nvidia-container-runtime-hook")));
     return 0;
   }
 
-  const Change change = as_hook ? hook_file_change(given) : engine_change(given, engine);
+  const Change change = as_hook ? hook_file_change(args) : engine_change(args, engine);
   for (const std::string& warning : change.warnings) log::warning(warning);
-  if (given.on("dry-run"))
+  if (args.on("dry-run"))
     commands::print(diff_of(change));
   else
     commit(change);
 
   for (const FileEdit& edit : change.edits)
-    if (edit.before != edit.after && !given.on("dry-run"))
+    if (edit.before != edit.after && !args.on("dry-run"))
       log::info((edit.after ? "wrote " : "removed ") + printable(edit.path));
   if (change.is_empty())
     log::info(change.undoes ? "there is no change of ours to remove"
                             : "there is nothing to change");
-  else if (!as_hook && !given.on("dry-run"))
+  else if (!as_hook && !args.on("dry-run"))
     log::info(fmt::format("restart {0} for this to take effect, as with `systemctl restart {0}`",
                           engine));
   return 0;
@@ -159,9 +160,9 @@ commands::Command runtime_command() {
                    {"dry-run", "", "Show the change as a diff, and make none"},
                    {"remove", "", "Undo our change"},
                },
-           .run = [](const Given& given) {
+           .run = [](const Arguments& args) {
              try {
-               return configure(given);
+               return configure(args);
              } catch (const ManualEdit& edit) {
                commands::print(edit.lines);
                throw;

@@ -7,11 +7,11 @@
 namespace nvshim::ctk {
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 
-driver::Options options_for(const Given& given) {
-  const std::string root = root_option(given, "driver-root");
-  return {.root = root == "/" ? "" : root, .dev_root = root_option(given, "dev-root")};
+driver::Options options_for(const Arguments& args) {
+  const std::string root = root_option(args, "driver-root");
+  return {.root = root == "/" ? "" : root, .dev_root = root_option(args, "dev-root")};
 }
 
 void load_modules(const driver::Options& options, bool dry_run) {
@@ -40,12 +40,12 @@ driver::NodeTable loaded_driver(const driver::Options& options) {
   return driver::NodeTable{options};
 }
 
-int create_device_nodes(const Given& given) {
-  const driver::Options options = options_for(given);
-  if (given.on("load-kernel-modules")) load_modules(options, given.on("dry-run"));
-  if (given.on("control-devices"))
-    create_missing(loaded_driver(options).control_nodes(), given.on("dry-run"));
-  else if (!given.on("load-kernel-modules"))
+int create_device_nodes(const Arguments& args) {
+  const driver::Options options = options_for(args);
+  if (args.on("load-kernel-modules")) load_modules(options, args.on("dry-run"));
+  if (args.on("control-devices"))
+    create_missing(loaded_driver(options).control_nodes(), args.on("dry-run"));
+  else if (!args.on("load-kernel-modules"))
     log::warning("there is nothing to do without --control-devices");
   return 0;
 }
@@ -79,17 +79,17 @@ std::vector<cdi::DeviceNode> possible_nodes(const driver::Options& options) {
   return nodes;
 }
 
-int create_dev_char_symlinks(const Given& given) {
-  const driver::Options options = options_for(given);
-  const bool all = given.on("create-all");
-  const bool dry_run = given.on("dry-run");
-  if (!all && (given.on("load-kernel-modules") || given.on("create-device-nodes")))
+int create_dev_char_symlinks(const Arguments& args) {
+  const driver::Options options = options_for(args);
+  const bool all = args.on("create-all");
+  const bool dry_run = args.on("dry-run");
+  if (!all && (args.on("load-kernel-modules") || args.on("create-device-nodes")))
     log::warning("--load-kernel-modules and --create-device-nodes count only with --create-all");
-  if (all && given.on("load-kernel-modules")) load_modules(options, dry_run);
-  if (all && given.on("create-device-nodes"))
+  if (all && args.on("load-kernel-modules")) load_modules(options, dry_run);
+  if (all && args.on("create-device-nodes"))
     create_missing(loaded_driver(options).control_nodes(), dry_run);
 
-  const std::string folder = given.value("dev-char-path", "/dev/char");
+  const std::string folder = args.value("dev-char-path", "/dev/char");
   for (const cdi::DeviceNode& node : all ? possible_nodes(options) : existing_nodes(options)) {
     if (dry_run)
       log::info(fmt::format("would link {}/{}:{} to {}", printable(folder), node.major, node.minor,

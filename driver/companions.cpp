@@ -18,11 +18,11 @@ Strings gpu_driver_nodes(const Options& options) {
 }
 
 cdi::Edits companion_edits(const Companion& companion, const Options& options,
-                           const Recipe& recipe) {
+                           const EditSettings& settings) {
   cdi::Edits edits;
   for (const std::string& pattern : split_list(companion.nodes))
     for (const std::string& path : matching_nodes(options, pattern))
-      add_existing_node(edits, recipe, options, path);
+      add_existing_node(edits, settings, options, path);
   if (companion.mode == "gds" && !edits.empty())
     for (const char* path : {"/run/udev", "/etc/cufile.json"})
       if (exists(options.on_host(path)))

@@ -26,6 +26,6 @@ Strings matching_nodes(const Options& options, std::string_view pattern);
 Strings gpu_driver_nodes(const Options& options);
 // Empty if the host has none of its nodes.
 cdi::Edits companion_edits(const Companion& companion, const Options& options,
-                           const Recipe& recipe);
+                           const EditSettings& settings);
 
 }  // namespace nvshim::driver

@@ -13,6 +13,8 @@
 namespace nvshim::driver {
 namespace {
 
+using namespace capability;
+
 struct Wanted {
   std::string_view name;
   Capabilities needed_for;
@@ -149,7 +151,7 @@ Files find_other_files(const ConfinedRoot& root, const Options& options, const s
     const Strings names = root.list(folder);
     for (const std::string& name : names)
       if (name.starts_with("gsp") && name.ends_with(".bin"))
-        finder.take(Role::firmware, {folder}, {name, all_capabilities});
+        finder.take(Role::firmware, {folder}, {name, capability::all});
     if (!names.empty()) break;
   }
 

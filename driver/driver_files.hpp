@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/confined_root.hpp"
-#include "driver/capabilities.hpp"
+#include "config/capabilities.hpp"
 #include "driver/options.hpp"
 
 namespace nvshim::driver {

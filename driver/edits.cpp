@@ -57,30 +57,30 @@ Placed place_files(const Host& host, Test wanted) {
 
 }  // namespace
 
-void add_hook(cdi::Edits& edits, const Recipe& recipe, std::string_view name,
+void add_hook(cdi::Edits& edits, const EditSettings& settings, std::string_view name,
               const Strings& arguments) {
-  const bool disabled = contains(recipe.disabled_hooks, name) ||
-                        contains(recipe.disabled_hooks, "all") || name == "chmod";
-  if (disabled && !contains(recipe.enabled_hooks, name)) return;
-  Strings args{base_name(recipe.hook_program)};
+  const bool disabled = contains(settings.disabled_hooks, name) ||
+                        contains(settings.disabled_hooks, "all") || name == "chmod";
+  if (disabled && !contains(settings.enabled_hooks, name)) return;
+  Strings args{base_name(settings.hook_program)};
   if (args[0] == "nvidia-ctk") args.emplace_back("hook");
   args.emplace_back(name);
   append(args, arguments);
   edits.hooks.push_back(
-      {"createContainer", recipe.hook_program, args, {std::string{hook_variable}}});
+      {"createContainer", settings.hook_program, args, {std::string{hook_variable}}});
 }
 
-void add_links(cdi::Edits& edits, const Recipe& recipe, const Strings& links) {
+void add_links(cdi::Edits& edits, const EditSettings& settings, const Strings& links) {
   Strings arguments;
   for (const std::string& link : links) append(arguments, {"--link", link});
-  if (!links.empty()) add_hook(edits, recipe, "create-symlinks", arguments);
+  if (!links.empty()) add_hook(edits, settings, "create-symlinks", arguments);
 }
 
-void add_library_folders(cdi::Edits& edits, const Recipe& recipe, const Strings& folders) {
+void add_library_folders(cdi::Edits& edits, const EditSettings& settings, const Strings& folders) {
   Strings arguments;
-  if (!recipe.ldconfig_path.empty()) arguments = {"--ldconfig-path", recipe.ldconfig_path};
+  if (!settings.ldconfig_path.empty()) arguments = {"--ldconfig-path", settings.ldconfig_path};
   for (const std::string& folder : folders) append(arguments, {"--folder", folder});
-  add_hook(edits, recipe, "update-ldcache", arguments);
+  add_hook(edits, settings, "update-ldcache", arguments);
 }
 
 cdi::Hook as_steps(const std::vector<cdi::Hook>& hooks) {
@@ -93,23 +93,23 @@ cdi::Hook as_steps(const std::vector<cdi::Hook>& hooks) {
   return merged;
 }
 
-void add_node(cdi::Edits& edits, const Recipe& recipe, cdi::DeviceNode node) {
+void add_node(cdi::Edits& edits, const EditSettings& settings, cdi::DeviceNode node) {
   node.uid.reset();
   if (node.gid == 0U) node.gid.reset();
   // A node such as 0660 root:video is of no use to a process outside that group.
   if (node.gid && (node.file_mode.value_or(0666) & 06) != 06 &&
-      !contains(recipe.feature_flags, "no-additional-gids-for-device-nodes"))
+      !contains(settings.feature_flags, "no-additional-gids-for-device-nodes"))
     append_new(edits.additional_gids, *node.gid);
   append_new(edits.device_nodes, std::move(node));
 }
 
-void add_existing_node(cdi::Edits& edits, const Recipe& recipe, const Options& options,
+void add_existing_node(cdi::Edits& edits, const EditSettings& settings, const Options& options,
                        const std::string& path) {
   auto node = cdi::inspect_host_node(options.node_on_host(path));
   if (!node) return;
   if (node->path != path) node->host_path = std::exchange(node->path, path);
   node->permissions = "rwm";
-  add_node(edits, recipe, std::move(*node));
+  add_node(edits, settings, std::move(*node));
 }
 
 cdi::Mount read_only_mount(std::string host_path, std::string container_path) {
@@ -139,8 +139,8 @@ std::vector<std::pair<std::string, std::string>> conventional_links(
   return {};
 }
 
-cdi::Edits driver_edits(const Host& host, const Recipe& recipe, Parts parts) {
-  const bool with_sockets = !contains(recipe.feature_flags, "disable-ipc-discoverer");
+cdi::Edits driver_edits(const Host& host, const EditSettings& settings, Parts parts) {
+  const bool with_sockets = !contains(settings.feature_flags, "disable-ipc-discoverer");
   Placed placed = place_files(host, [&](const File& file) {
     return (file.role != Role::graphics_support || parts.graphics) &&
            (file.role != Role::library32 || parts.libraries32) &&
@@ -150,31 +150,31 @@ cdi::Edits driver_edits(const Host& host, const Recipe& recipe, Parts parts) {
   if (const File* libcuda = find_library(host.files(), "libcuda.so."))
     edits.env.push_back("NVIDIA_CTK_LIBCUDA_DIR=" + parent_path(libcuda->container_path));
 
-  add_links(edits, recipe, placed.links);
+  add_links(edits, settings, placed.links);
   // Without a version it withdraws the choice of an earlier start, or of a committed image.
   add_hook(
-      edits, recipe, "enable-cuda-compat",
+      edits, settings, "enable-cuda-compat",
       parts.forward_compatibility ? Strings{"--host-driver-version=" + host.version()} : Strings{});
-  add_library_folders(edits, recipe, placed.library_folders);
+  add_library_folders(edits, settings, placed.library_folders);
   return std::move(edits);
 }
 
-void add_isolation_hooks(cdi::Edits& edits, const Recipe& recipe) {
-  add_hook(edits, recipe, "disable-device-node-modification");
-  add_hook(edits, recipe, "update-application-profile");
+void add_isolation_hooks(cdi::Edits& edits, const EditSettings& settings) {
+  add_hook(edits, settings, "disable-device-node-modification");
+  add_hook(edits, settings, "update-application-profile");
 }
 
-cdi::Edits graphics_edits(const Host& host, const Recipe& recipe) {
+cdi::Edits graphics_edits(const Host& host, const EditSettings& settings) {
   Placed placed =
       place_files(host, [](const File& file) { return file.role == Role::graphics_support; });
 
-  add_links(placed.edits, recipe, placed.links);
+  add_links(placed.edits, settings, placed.links);
   if (!placed.library_folders.empty())
-    add_library_folders(placed.edits, recipe, placed.library_folders);
+    add_library_folders(placed.edits, settings, placed.library_folders);
   return std::move(placed.edits);
 }
 
-cdi::Edits drm_edits(const Host& host, const Recipe& recipe, const Gpu& gpu) {
+cdi::Edits drm_edits(const Host& host, const EditSettings& settings, const Gpu& gpu) {
   cdi::Edits edits;
   Strings links;
   const std::string bus_id = short_bus_id(gpu);
@@ -184,11 +184,11 @@ cdi::Edits drm_edits(const Host& host, const Recipe& recipe, const Gpu& gpu) {
                                                    : nullptr;
     const std::string path = "/dev/dri/" + name;
     if (!use || !exists(host.options().node_on_host(path))) continue;
-    add_existing_node(edits, recipe, host.options(), path);
+    add_existing_node(edits, settings, host.options(), path);
     links.push_back(fmt::format("../{}::/dev/dri/by-path/pci-{}-{}", name, bus_id, use));
   }
-  add_links(edits, recipe, links);
-  if (!links.empty()) add_hook(edits, recipe, "chmod", {"--mode", "755", "--path", "/dev/dri"});
+  add_links(edits, settings, links);
+  if (!links.empty()) add_hook(edits, settings, "chmod", {"--mode", "755", "--path", "/dev/dri"});
   return edits;
 }
 

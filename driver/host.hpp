@@ -5,7 +5,7 @@
 #include <string>
 
 #include "driver/driver_files.hpp"
-#include "driver/nvml.hpp"
+#include "driver/nvml/report.hpp"
 #include "driver/options.hpp"
 #include "driver/procfs.hpp"
 

@@ -14,6 +14,8 @@
 namespace nvshim::driver {
 namespace {
 
+using namespace capability;
+
 constexpr auto needs = std::to_array<std::pair<std::string_view, Capabilities>>({
     {"libnvidia-ml", utility},
     {"libnvidia-cfg", utility},

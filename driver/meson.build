@@ -1,8 +1,10 @@
+driver_deps = [config_dep]
 driver_lib = static_library('driver',
-  files('capabilities.cpp', 'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'tegra.cpp', 'host.cpp', 'libraries.cpp', 'nodes.cpp', 'nvml.cpp',
-        'prepare.cpp', 'procfs.cpp', 'selection.cpp'),
-  dependencies: cdi_dep)
-driver_dep = declare_dependency(link_with: driver_lib, dependencies: cdi_dep)
+  files('companions.cpp', 'driver_files.cpp', 'edits.cpp', 'generate.cpp', 'host.cpp',
+        'libraries.cpp', 'nodes.cpp', 'nvml/report.cpp', 'prepare.cpp', 'procfs.cpp',
+        'selection.cpp', 'tegra/tegra.cpp', 'transform.cpp'),
+  dependencies: driver_deps)
+driver_dep = declare_dependency(link_with: driver_lib, dependencies: driver_deps)
 
 # The NVML probe is linked so that it also runs on a glibc older than the one it was built with.
 probe_deps = [dependency('dl'), dependency('threads')]

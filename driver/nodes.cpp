@@ -132,15 +132,16 @@ std::optional<Node> NodeTable::node_at(const std::string& path) const {
 
 Nodes NodeTable::nodes_for(const Selection& selection) const {
   const Capabilities wanted = selection.capabilities;
-  if ((wanted & cuda) && !selection.devices.empty()) require("/dev/nvidia-uvm", "nvidia-uvm", 0);
+  if ((wanted & capability::cuda) && !selection.devices.empty())
+    require("/dev/nvidia-uvm", "nvidia-uvm", 0);
   Nodes all = control_nodes();
   std::erase_if(all, [&](const Node& node) {
     const std::string& path = node.device.path;
     // These two are of use, but no reason to fail.
     if (path == "/dev/nvidia-modeset" || path == "/dev/nvidia-uvm-tools")
       if (!exists(node.device.path_on_host())) return true;
-    if (path.starts_with("/dev/nvidia-uvm")) return (wanted & cuda) == 0;
-    return path == "/dev/nvidia-modeset" && (wanted & display) == 0;
+    if (path.starts_with("/dev/nvidia-uvm")) return (wanted & capability::cuda) == 0;
+    return path == "/dev/nvidia-modeset" && (wanted & capability::display) == 0;
   });
   for (const Device& device : selection.devices) append(all, device_nodes(device));
   if (selection.mig_config) all.push_back(capability(management_file("config")));

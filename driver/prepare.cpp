@@ -61,8 +61,9 @@ void load_driver(const Options& options, Capabilities capabilities) {
     const Procfs procfs{options};
     if (!procfs.driver_version()) return;
     const Numbers majors = procfs.majors();
-    if (!majors.contains("nvidia-uvm") && (capabilities & cuda)) load("nvidia-uvm");
-    if (!majors.contains("nvidia-modeset") && (capabilities & drawing)) load("nvidia-modeset");
+    if (!majors.contains("nvidia-uvm") && (capabilities & capability::cuda)) load("nvidia-uvm");
+    if (!majors.contains("nvidia-modeset") && (capabilities & capability::drawing))
+      load("nvidia-modeset");
 
     const NodeTable table{options};
     Nodes nodes = table.control_nodes();

@@ -100,6 +100,19 @@ std::vector<Device> select_devices(Host& host, const Strings& ids, Strings& warn
   return devices;
 }
 
+std::vector<unsigned> parse_imex_channels(const Strings& ids) {
+  std::vector<unsigned> channels;
+  for (const std::string& id : ids) {
+    if (id == "all" || id == "none" || id == "void") return {};
+    const auto number = parse_integer<unsigned>(id);
+    if (!number)
+      throw Error{fmt::format("device error: IMEX channel {}: unknown device", printable(id)),
+                  Remedy{"name channels by number"}};
+    append_new(channels, *number);
+  }
+  return channels;
+}
+
 bool is_mig_id(std::string_view id) {
   return lowercase(id).starts_with("mig-") || std::ranges::count(id, ':') == 1;
 }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "driver/capabilities.hpp"
+#include "config/capabilities.hpp"
 #include "driver/host.hpp"
 
 namespace nvshim::driver {
@@ -32,6 +32,9 @@ struct Selection {
 // Ids are an index, a UUID, a PCI address, GPU:MIG indices, `all` or `none`, in any letter case.
 // `all` leaves out a sick GPU and says so in `warnings`; naming one is an Error.
 std::vector<Device> select_devices(Host& host, const Strings& ids, Strings& warnings);
+
+// Returns channel numbers. The keywords `all`, `none` and `void` name no channel.
+std::vector<unsigned> parse_imex_channels(const Strings& ids);
 
 // By its form alone.
 bool is_mig_id(std::string_view id);

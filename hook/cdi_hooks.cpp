@@ -5,15 +5,15 @@
 #include "common/paths.hpp"
 #include "driver/edits.hpp"
 #include "driver/procfs.hpp"
-#include "hook/application_profile.hpp"
-#include "hook/cuda_compat.hpp"
-#include "hook/entering.hpp"
-#include "hook/library_cache.hpp"
+#include "hook/ldcache/cuda_compat.hpp"
+#include "hook/ldcache/library_cache.hpp"
+#include "hook/rootfs/application_profile.hpp"
+#include "hook/rootfs/entering.hpp"
 
 namespace nvshim::hook {
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using commands::UsageError;
 
 struct Rootfs {
@@ -36,8 +36,8 @@ Rootfs find_rootfs(const oci::State& state) {
   }
 }
 
-void create_symlinks(Mounts& container, const Given& given) {
-  for (const std::string& value : given.values("link")) {
+void create_symlinks(Mounts& container, const Arguments& args) {
+  for (const std::string& value : args.values("link")) {
     // A comma may separate two links, or be part of a name.
     const Strings pieces = split_list(value);
     const bool is_list = std::ranges::all_of(
@@ -47,67 +47,66 @@ void create_symlinks(Mounts& container, const Given& given) {
       if (!halves || halves->first.empty() || halves->second.empty() || cut(halves->second, "::"))
         throw UsageError{fmt::format("invalid symlink specification {}", printable(link)),
                          Remedy{"write TARGET::LINK"}};
-      optionally("create the link " + printable(halves->second), [&] {
-        container.permit(std::string{halves->second});
+      skip_if_read_only("create the link " + printable(halves->second), [&] {
+        container.allow_volume_at(std::string{halves->second});
         container.root().link(std::string{halves->second}, std::string{halves->first});
       });
     }
   }
 }
 
-void change_modes(Mounts& container, const Given& given) {
-  const auto mode = parse_integer<mode_t>(given.value("mode"), 8);
+void change_modes(Mounts& container, const Arguments& args) {
+  const auto mode = parse_integer<mode_t>(args.value("mode"), 8);
   if (!mode || *mode > 07777)
-    throw UsageError{fmt::format("--mode {} is not a mode", printable(given.value("mode"))),
+    throw UsageError{fmt::format("--mode {} is not a mode", printable(args.value("mode"))),
                      Remedy{"write it in octal, as in 755"}};
-  for (const std::string& path : given.list("path"))
-    optionally("change the mode of " + printable(path),
-               [&] { container.change_mode(path, *mode); });
+  for (const std::string& path : args.list("path"))
+    skip_if_read_only("change the mode of " + printable(path),
+                      [&] { container.change_mode(path, *mode); });
 }
 
-void update_ldcache(Mounts& container, const Given& given) {
-  update_library_cache(container, given.list("folder"));
+void update_ldcache(Mounts& container, const Arguments& args) {
+  update_library_cache(container, args.list("folder"));
 }
 
-void choose_libcuda(Mounts& container, const Given& given) {
-  enable_cuda_compat(container,
-                     {given.value("host-driver-version"), given.value("host-cuda-version"),
-                      given.value("cuda-compat-container-root", CudaCompat{}.folder)});
+void choose_libcuda(Mounts& container, const Arguments& args) {
+  enable_cuda_compat(container, {args.value("host-driver-version"), args.value("host-cuda-version"),
+                                 args.value("cuda-compat-container-root", CudaCompat{}.folder)});
 }
 
-void disable_node_modification(Mounts& container, const Given& /*given*/) {
+void disable_node_modification(Mounts& container, const Arguments& /*args*/) {
   const std::string path = join_path(driver::proc_folder, "params");
   const std::string params = container.root().read(path, mebibyte).value_or("");
   if (const std::string changed = driver::without_node_modification(params); changed != params)
-    optionally("cover " + path, [&] { container.cover_file(path, changed); });
+    skip_if_read_only("cover " + path, [&] { container.cover_file(path, changed); });
 }
 
-void update_profile(Mounts& container, const Given& /*given*/) {
-  optionally("write the application profile",
-             [&] { write_application_profile(container, gpu_minors_in(container.root())); });
+void update_profile(Mounts& container, const Arguments& /*args*/) {
+  skip_if_read_only("write the application profile",
+                    [&] { write_application_profile(container, gpu_minors_in(container.root())); });
 }
 
 constexpr commands::Option state_option{"container-spec", "FILE",
                                         "Read the container's state from FILE, not stdin"};
 
-Rootfs rootfs_named_by(const Given& given) {
-  return find_rootfs(read_state(given.value("container-spec")));
+Rootfs rootfs_named_by(const Arguments& args) {
+  return find_rootfs(read_state(args.value("container-spec")));
 }
 
-std::vector<commands::Command> hook_commands(const std::function<Rootfs(const Given&)>& find) {
+std::vector<commands::Command> hook_commands(const std::function<Rootfs(const Arguments&)>& find) {
   const auto hook = [&](std::string_view name, std::string_view summary, std::string_view example,
                         std::vector<commands::Option> options,
-                        void (*action)(Mounts&, const Given&)) {
+                        void (*action)(Mounts&, const Arguments&)) {
     options.push_back(state_option);
     return commands::Command{.names = name,
                              .summary = summary,
                              .example = example,
                              .options = std::move(options),
-                             .run = [find, action](const Given& given) {
-                               const auto [path, label, mounts] = find(given);
+                             .run = [find, action](const Arguments& args) {
+                               const auto [path, label, mounts] = find(args);
                                ConfinedRoot root = open_rootfs(path, label);
                                Mounts container{root, label, mounts};
-                               action(container, given);
+                               action(container, args);
                                return 0;
                              }};
   };
@@ -140,13 +139,13 @@ std::vector<commands::Command> hook_commands(const std::function<Rootfs(const Gi
 }
 
 // Each hook gets a root of its own, so what one was permitted does not pass to the next.
-int run_steps(const Given& given) {
-  const Rootfs rootfs = rootfs_named_by(given);
+int run_steps(const Arguments& args) {
+  const Rootfs rootfs = rootfs_named_by(args);
   const commands::Command hooks{
       .names = "nvidia-cdi-hook",
-      .subcommands = hook_commands([&](const Given&) { return Rootfs{rootfs}; })};
+      .subcommands = hook_commands([&](const Arguments&) { return Rootfs{rootfs}; })};
   Strings step;
-  for (const std::string& word : given.operands) {
+  for (const std::string& word : args.operands) {
     if (word == driver::step_separator)
       commands::dispatch(hooks, std::exchange(step, {}));
     else
@@ -156,12 +155,12 @@ int run_steps(const Given& given) {
 }
 
 // A spec from a newer toolkit may name a hook that we lack. The container is better off started.
-int skip_unknown_hook(const Given& given) {
+int skip_unknown_hook(const Arguments& args) {
   log::warning(
-      given.operands.empty()
+      args.operands.empty()
           ? "no CDI hook specified; see --help"
           : fmt::format("unsupported CDI hook {} is skipped; see --help for those there are",
-                        printable(given.operands[0])));
+                        printable(args.operands[0])));
   return 0;
 }
 
@@ -180,7 +179,7 @@ commands::Command cdi_hooks_command(std::string_view names) {
   subcommands.push_back({.names = "noop",
                          .summary = "Do nothing",
                          .example = "nvidia-cdi-hook noop",
-                         .run = [](const Given&) { return 0; }});
+                         .run = [](const Arguments&) { return 0; }});
   return {
       .names = names,
       .summary = "Run one of the hooks that CDI specs name, in a container that is being created",

@@ -4,7 +4,7 @@
 #include "common/commands.hpp"
 #include "common/version.hpp"
 #include "driver/prepare.hpp"
-#include "hook/device_cgroup.hpp"
+#include "hook/cgroup/device_cgroup.hpp"
 #include "hook/legacy.hpp"
 #include "planner/requirements.hpp"
 #include "planner/wishes.hpp"
@@ -12,30 +12,30 @@
 namespace nvshim::hook {
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using commands::print;
 using driver::Role;
 
-driver::Host open_host(const Given& given, driver::Capabilities capabilities) {
+driver::Host open_host(const Arguments& args, Capabilities capabilities) {
   const driver::Options options{
-      .root = given.value("root") == "/" ? "" : given.value("root"),
-      .ldcache = given.value("ldcache"),
+      .root = args.value("root") == "/" ? "" : args.value("root"),
+      .ldcache = args.value("ldcache"),
       .library_search_paths =
-          planner::load_config(planner::default_config_path()).config.library_search_paths,
-      .probe_user = given.value("user")};
-  if (given.on("load-kmods")) driver::load_driver(options, capabilities);
+          config::load_config(config::default_config_path()).config.library_search_paths,
+      .probe_user = args.value("user")};
+  if (args.on("load-kmods")) driver::load_driver(options, capabilities);
   return driver::Host{options};
 }
 
-driver::Selection select(driver::Host& host, const Given& given, const Strings& ids,
-                         driver::Capabilities capabilities) {
+driver::Selection select(driver::Host& host, const Arguments& args, const Strings& ids,
+                         Capabilities capabilities) {
   driver::Selection selection{
       .capabilities = capabilities,
-      .imex_channels = planner::parse_imex_channels(given.list("imex-channel")),
-      .mig_config = !given.list("mig-config").empty(),
-      .mig_monitor = !given.list("mig-monitor").empty()};
+      .imex_channels = driver::parse_imex_channels(args.list("imex-channel")),
+      .mig_config = !args.list("mig-config").empty(),
+      .mig_monitor = !args.list("mig-monitor").empty()};
   for (const char* option : {"mig-config", "mig-monitor"})
-    for (const std::string& value : given.list(option))
+    for (const std::string& value : args.list(option))
       if (!equals_ignoring_case(value, "all"))
         throw Error{fmt::format("device error: --{} is {}", option, printable(value)),
                     Remedy{"its only value is all"}};
@@ -46,60 +46,60 @@ driver::Selection select(driver::Host& host, const Given& given, const Strings& 
   return selection;
 }
 
-void drop_unwanted_files(planner::HookWork& work, const Given& given) {
+void drop_unwanted_files(planner::HookWork& work, const Arguments& args) {
   std::erase_if(work.files, [&](const planner::HostFile& file) {
-    if (file.role == Role::firmware) return given.on("no-gsp-firmware");
-    return (file.path.ends_with("persistenced/socket") && given.on("no-persistenced")) ||
-           (file.path.ends_with("fabricmanager/socket") && given.on("no-fabricmanager"));
+    if (file.role == Role::firmware) return args.on("no-gsp-firmware");
+    return (file.path.ends_with("persistenced/socket") && args.on("no-persistenced")) ||
+           (file.path.ends_with("fabricmanager/socket") && args.on("no-fabricmanager"));
   });
 }
 
-int configure(const Given& given) {
-  const auto pid = parse_integer<pid_t>(given.value("pid", "0"));
-  if (given.operands.size() != 1 || !given.operands[0].starts_with('/') || !pid || *pid < 0)
+int configure(const Arguments& args) {
+  const auto pid = parse_integer<pid_t>(args.value("pid", "0"));
+  if (args.operands.size() != 1 || !args.operands[0].starts_with('/') || !pid || *pid < 0)
     throw commands::UsageError{
         "input error: configure takes one absolute ROOTFS, and a number for --pid",
         Remedy{"see `nvidia-container-cli configure --help`"}};
   const std::string compat_mode =
-      given.on("no-cntlibs") ? "disabled" : given.value("cuda-compat-mode", "mount");
+      args.on("no-cntlibs") ? "disabled" : args.value("cuda-compat-mode", "mount");
   if (!contains(Strings{"mount", "ldconfig", "hook", "disabled"}, compat_mode))
     throw commands::UsageError{"input error: --cuda-compat-mode is " + printable(compat_mode),
                                Remedy{"use ldconfig, mount or disabled"}};
 
-  driver::Capabilities capabilities = 0;
-  for (const std::string& name : driver::capability_names(driver::all_capabilities))
-    if (given.on(name)) capabilities |= driver::parse_capability(name).value_or(0);
-  driver::Host host = open_host(given, capabilities);
-  const driver::Selection selection = select(host, given, given.list("device"), capabilities);
-  planner::check_requirements(given.values("require"), planner::facts_of(host, selection));
+  Capabilities capabilities = 0;
+  for (const std::string& name : capability::names(capability::all))
+    if (args.on(name)) capabilities |= capability::parse(name).value_or(0);
+  driver::Host host = open_host(args, capabilities);
+  const driver::Selection selection = select(host, args, args.list("device"), capabilities);
+  planner::check_requirements(args.values("require"), planner::facts_of(host, selection));
 
   planner::HookWork work = planner::plan_hook_work(
       host, selection,
-      {.cgroups = !given.on("no-cgroups"),
+      {.cgroups = !args.on("no-cgroups"),
        .forward_compatibility = compat_mode == "mount" || compat_mode == "ldconfig"});
-  drop_unwanted_files(work, given);
-  driver::restrict_creation(work.nodes, {.any = given.on("load-kmods"),
-                                         .imex_channels = !given.on("no-create-imex-channels")});
+  drop_unwanted_files(work, args);
+  driver::restrict_creation(work.nodes, {.any = args.on("load-kmods"),
+                                         .imex_channels = !args.on("no-create-imex-channels")});
   driver::provide_nodes(work.nodes);
   configure_container(
-      {.pid = *pid, .rootfs = given.operands[0], .binds_nodes = !given.on("no-devbind")}, work);
+      {.pid = *pid, .rootfs = args.operands[0], .binds_nodes = !args.on("no-devbind")}, work);
   // Without --pid we are in the container, where getpid() is not what the host's /proc calls us.
   const auto self = parse_integer<pid_t>(read_link(AT_FDCWD, "/proc/self").value_or(""));
   allow_devices({.pid = *pid != 0 ? *pid : self.value_or(0), .wanted = work.device_rules});
   return 0;
 }
 
-int list(const Given& given) {
+int list(const Arguments& args) {
   const bool everything =
       std::ranges::none_of(Strings{"device", "libraries", "binaries", "ipcs", "firmwares",
                                    "compat32", "imex-channel", "mig-config", "mig-monitor"},
-                           [&](const std::string& option) { return given.has(option); });
-  driver::Host host = open_host(given, driver::all_capabilities);
+                           [&](const std::string& option) { return args.has(option); });
+  driver::Host host = open_host(args, capability::all);
   const driver::NodeTable table{host.options()};
   driver::Selection selection =
-      select(host, given, everything ? Strings{"all"} : given.list("device"),
-             driver::display | (table.has_uvm() ? driver::compute : 0));
-  if (everything || given.has("device") || given.has("imex-channel") || selection.mig_config ||
+      select(host, args, everything ? Strings{"all"} : args.list("device"),
+             capability::display | (table.has_uvm() ? capability::compute : 0));
+  if (everything || args.has("device") || args.has("imex-channel") || selection.mig_config ||
       selection.mig_monitor) {
     for (const driver::Node& node : table.nodes_for(selection)) print(node.device.path + "\n");
     for (const std::string& path : driver::proc_paths(host, selection))
@@ -113,18 +113,18 @@ int list(const Given& given) {
                                      {Role::socket, "ipcs"},
                                      {Role::firmware, "firmwares"}})
     for (const driver::File& file : host.files())
-      if (file.role == role && file.needed_for != 0 && (everything || given.on(option)))
+      if (file.role == role && file.needed_for != 0 && (everything || args.on(option)))
         work.files.push_back(
             {role, "", role == Role::firmware ? file.container_path : file.real_path});
-  drop_unwanted_files(work, given);
+  drop_unwanted_files(work, args);
   for (const planner::HostFile& file : work.files) print(file.path + "\n");
   return 0;
 }
 
-int info(const Given& given) {
-  driver::Host host = open_host(given, 0);
+int info(const Arguments& args) {
+  driver::Host host = open_host(args, 0);
   const driver::NvmlReport& report = host.nvml();
-  const bool csv = given.on("csv");
+  const bool csv = args.on("csv");
   const auto show = [&](const Strings& names, const Strings& values, bool with_heading) {
     if (csv) return print((with_heading ? join(names, ",") + "\n" : "") + join(values, ",") + "\n");
     for (std::size_t i = 0; i < names.size(); ++i)
@@ -209,11 +209,11 @@ commands::Command program() {
             .options = {{"csv", "", "As comma-separated values"}},
             .run = info}},
       .before_subcommand =
-          [](const Given& given) {
+          [](const Arguments& args) {
             log::add_sink({log::Sink::Kind::standard_error, "nvidia-container-cli",
                            log::Format::plain, log::Level::warning});
-            log::add_sink({log::Sink::Kind::file, given.value("debug"), log::Format::text});
-            if (given.has("debug")) log::set_level(log::Level::debug);
+            log::add_sink({log::Sink::Kind::file, args.value("debug"), log::Format::text});
+            if (args.has("debug")) log::set_level(log::Level::debug);
           },
       .version = "cli-version: " NVSHIM_VERSION "\nlib-version: " NVSHIM_VERSION
                  "\nimplementation: nvshim\n"};

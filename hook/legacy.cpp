@@ -7,10 +7,10 @@
 #include "common/limits.hpp"
 #include "driver/edits.hpp"
 #include "driver/platform.hpp"
-#include "hook/application_profile.hpp"
-#include "hook/cuda_compat.hpp"
-#include "hook/entering.hpp"
-#include "hook/library_cache.hpp"
+#include "hook/ldcache/cuda_compat.hpp"
+#include "hook/ldcache/library_cache.hpp"
+#include "hook/rootfs/application_profile.hpp"
+#include "hook/rootfs/entering.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -47,10 +47,10 @@ Strings mount_files(Mounts& container, const std::vector<planner::HostFile>& fil
     if (role == Role::library32 && is_musl) continue;
     if (role == Role::program) container.bind(host_path, usual_path, for_files);
     if (role == Role::socket || role == Role::firmware)
-      optionally("mount " + printable(usual_path),
-                 [&, from = host_path, to = usual_path, is_socket = role == Role::socket] {
-                   container.bind(from, to, is_socket ? for_sockets : for_files);
-                 });
+      skip_if_read_only("mount " + printable(usual_path),
+                        [&, from = host_path, to = usual_path, is_socket = role == Role::socket] {
+                          container.bind(from, to, is_socket ? for_sockets : for_files);
+                        });
     if (role != Role::library && role != Role::library32) continue;
     const std::string& folder = role == Role::library ? layout.libraries : layout.libraries32;
     container.bind(host_path, join_path(folder, base_name(usual_path)), for_files);
@@ -58,8 +58,9 @@ Strings mount_files(Mounts& container, const std::vector<planner::HostFile>& fil
     for (const auto& [name, target] : driver::conventional_links(base_name(usual_path)))
       if (const auto present = root.status(join_path(folder, name));
           !present || present->st_size == 0)
-        optionally("link " + name,
-                   [&, link = join_path(folder, name), to = target] { root.link(link, to); });
+        skip_if_read_only("link " + name, [&, link = join_path(folder, name), to = target] {
+          root.link(link, to);
+        });
   }
   return folders;
 }
@@ -90,7 +91,7 @@ void configure(Mounts& container, const Target& target, const planner::HookWork&
     library_folders = mount_files(container, work.files);
     if (target.binds_nodes) mount_nodes(container, work);
     if (!work.profile_minors.empty())
-      optionally("write the application profile", [&] {
+      skip_if_read_only("write the application profile", [&] {
         container.cover(std::string{profile_folder});
         write_application_profile(container, work.profile_minors);
       });

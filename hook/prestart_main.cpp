@@ -2,40 +2,40 @@
 #include "common/commands.hpp"
 #include "common/version.hpp"
 #include "driver/prepare.hpp"
-#include "hook/device_cgroup.hpp"
-#include "hook/entering.hpp"
+#include "hook/cgroup/device_cgroup.hpp"
 #include "hook/legacy.hpp"
+#include "hook/rootfs/entering.hpp"
 #include "planner/plan.hpp"
 
 namespace nvshim::hook {
 namespace {
 
-using commands::Given;
+using commands::Arguments;
 using Kind = log::Sink::Kind;
 
 constexpr const char* program_name = "nvidia-container-runtime-hook";
 
-planner::LoadedConfig load_config(const Given& given) {
+config::LoadedConfig load_config(const Arguments& args) {
   // The runtime names its config file even when it has none, and says which mode it chose.
-  const bool from_runtime = given.has("mode");
-  if (given.has("config") && !from_runtime && !exists(given.value("config")))
-    throw Error{fmt::format("the config file {} does not exist", printable(given.value("config"))),
+  const bool from_runtime = args.has("mode");
+  if (args.has("config") && !from_runtime && !exists(args.value("config")))
+    throw Error{fmt::format("the config file {} does not exist", printable(args.value("config"))),
                 Remedy{"correct -config, or leave it out"}};
-  if (from_runtime && given.value("mode") != "legacy")
+  if (from_runtime && args.value("mode") != "legacy")
     throw commands::UsageError{"-mode must be legacy"};
-  planner::LoadedConfig loaded =
-      planner::load_config(given.value("config", planner::default_config_path()));
+  config::LoadedConfig loaded =
+      config::load_config(args.value("config", config::default_config_path()));
   if (from_runtime) loaded.config.mode = "legacy";
   return loaded;
 }
 
-int prestart(const Given& given) {
+int prestart(const Arguments& args) {
   // crun discards a hook's stderr.
   log::add_sink({Kind::syslog, program_name, log::Format::plain, log::Level::warning});
-  const planner::LoadedConfig loaded = load_config(given);
+  const config::LoadedConfig loaded = load_config(args);
   for (const std::string& file : {loaded.config.cli_debug, loaded.config.runtime_debug})
     log::add_sink({Kind::file, file, log::Format::text});
-  if (given.on("debug"))
+  if (args.on("debug"))
     log::set_level(log::Level::debug);
   else
     log::add_sink({Kind::standard_error, program_name, log::Format::plain, log::Level::warning});
@@ -44,12 +44,12 @@ int prestart(const Given& given) {
   const oci::Spec spec = read_bundle(state);
   const planner::Plan plan = planner::make_plan(
       planner::container_of(spec), loaded, {.is_hook = true, .load_driver = driver::load_driver});
-  if (!given.has("mode")) planner::log_notes(plan.notes, printable(state.id));
+  if (!args.has("mode")) planner::log_notes(plan.notes, printable(state.id));
   if (!plan.hook_work) return 0;
-  if (!given.has("mode"))
+  if (!args.has("mode"))
     for (const std::string& warning : loaded.warnings) log::warning(warning);
 
-  const bool inside = given.on("inside");
+  const bool inside = args.on("inside");
   if ((state.pid <= 0 && !inside) || spec.root_path().empty())
     throw Error{"container error: the state has no pid, or config.json no root.path",
                 Remedy{"run this program as a prestart hook"}};
@@ -63,7 +63,7 @@ int prestart(const Given& given) {
 }
 
 commands::Command program() {
-  const auto nothing = [](const Given&) { return 0; };
+  const auto nothing = [](const Arguments&) { return 0; };
   constexpr std::string_view example = "nvidia-container-runtime-hook prestart <state.json";
   return {
       .names = program_name,

@@ -62,7 +62,7 @@ constexpr auto other_subcommands = std::to_array<std::string_view>(
      "mounts", "pause", "ps", "resume", "spec", "start", "state", "update"});
 
 // An option as it was written. `option` is null for one that we do not know.
-struct Given {
+struct WrittenOption {
   const Option* option = nullptr;
   std::optional<std::string_view> value;
 };
@@ -86,42 +86,43 @@ const Option* by_name(Options options, std::string_view name, bool may_abbreviat
 }
 
 // "-dbDIR": letters up to the first that takes a value, which is the rest.
-Given read_cluster(Options options, std::string_view letters) {
-  Given given;
+WrittenOption read_cluster(Options options, std::string_view letters) {
+  WrittenOption written;
   while (!letters.empty()) {
-    given.option = by_letter(options, letters.front());
+    written.option = by_letter(options, letters.front());
     letters.remove_prefix(1);
-    if (!given.option) return {};
-    if (given.option->takes == Takes::value) break;
+    if (!written.option) return {};
+    if (written.option->takes == Takes::value) break;
   }
-  if (!letters.empty()) given.value = letters;
-  return given;
+  if (!letters.empty()) written.value = letters;
+  return written;
 }
 
 // Takes one option, and its value if that stands apart, off the front of `rest`.
-Given take_option(Options options, std::span<const std::string>& rest) {
+WrittenOption take_option(Options options, std::span<const std::string>& rest) {
   std::string_view word = rest.front();
   rest = rest.subspan(1);
   const bool two_dashes = word.starts_with("--");
   word.remove_prefix(two_dashes ? 2 : 1);
 
   const auto assignment = cut(word, "=");
-  Given given{by_name(options, assignment ? assignment->first : word, two_dashes)};
-  if (assignment) given.value = assignment->second;
-  if (!given.option && !two_dashes)
-    if (const Given cluster = read_cluster(options, word); cluster.option) given = cluster;
+  WrittenOption written{by_name(options, assignment ? assignment->first : word, two_dashes)};
+  if (assignment) written.value = assignment->second;
+  if (!written.option && !two_dashes)
+    if (const WrittenOption cluster = read_cluster(options, word); cluster.option)
+      written = cluster;
 
-  if (given.option && given.option->takes == Takes::value && !given.value && !rest.empty()) {
-    given.value = rest.front();
+  if (written.option && written.option->takes == Takes::value && !written.value && !rest.empty()) {
+    written.value = rest.front();
     rest = rest.subspan(1);
   }
-  return given;
+  return written;
 }
 
-void record(const Given& given, CommandLine& command) {
-  if (!given.option) return;
-  const std::string_view name = given.option->name;
-  const std::string_view value = given.value.value_or("");
+void record(const WrittenOption& written, CommandLine& command) {
+  if (!written.option) return;
+  const std::string_view name = written.option->name;
+  const std::string_view value = written.value.value_or("");
   const bool on = value != "0" && lowercase(value) != "f" && lowercase(value) != "false";
   if (name == "log") command.log = value;
   if (name == "log-format") command.log_format = value;
@@ -153,10 +154,10 @@ CommandLine parse_command_line(const Strings& arguments) {
   CommandLine command;
   std::span<const std::string> rest{arguments};
   while (!rest.empty() && is_option(rest.front())) {
-    const Given given = take_option(global_options, rest);
-    record(given, command);
+    const WrittenOption written = take_option(global_options, rest);
+    record(written, command);
     // Another runtime's option, such as runsc's --platform, may have a value after it.
-    if (!given.option && !given.value && !rest.empty() && !is_option(rest.front()) &&
+    if (!written.option && !written.value && !rest.empty() && !is_option(rest.front()) &&
         !is_subcommand(rest.front()))
       rest = rest.subspan(1);
   }

@@ -1,6 +1,6 @@
 // Turning the requests that are granted into edits or the hook's work, by the plan's mode.
 #include "common/process.hpp"
-#include "driver/tegra.hpp"
+#include "driver/tegra/tegra.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/planning.hpp"
 

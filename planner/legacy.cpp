@@ -12,14 +12,16 @@ namespace {
 // The hook's entry lists the rules that came with it, so that a reused bundle can lose them.
 constexpr std::string_view rules_variable = "NVSHIM_DEVICE_RULES=";
 
-bool is_wanted(const driver::File& file, driver::Capabilities capabilities) {
+bool is_wanted(const driver::File& file, Capabilities capabilities) {
   if (file.role == driver::Role::firmware) return true;
-  if (file.role == driver::Role::library32 && (capabilities & driver::compat32) == 0) return false;
+  if (file.role == driver::Role::library32 && (capabilities & capability::compat32) == 0)
+    return false;
   return (file.needed_for & capabilities) != 0;
 }
 
 bool may_use_newer_libcuda(const driver::Selection& selection) {
-  return (selection.capabilities & driver::cuda) != 0 && selection.allows_forward_compatibility();
+  return (selection.capabilities & capability::cuda) != 0 &&
+         selection.allows_forward_compatibility();
 }
 
 // The hook is told the config file and the mode, so that it comes to the same plan.
@@ -55,21 +57,21 @@ oci::Hook hook_entry(const Planning& planning) {
 // The hook itself, and the parts that it does not place.
 void add_runtime_edits(Planning& planning, const driver::Selection& selection) {
   const driver::Host& host = planning.host();
-  const driver::Recipe recipe = planning.recipe();
+  const driver::EditSettings settings = planning.settings();
   cdi::Edits& edits = planning.plan.edits;
   edits.hooks.push_back(hook_entry(planning));
   planning.plan.removes_legacy_hook = true;
   grant_companions(planning);
   if (planning.config.cuda_compat_mode == "hook" && !planning.config.disable_cuda_compat_lib_hook &&
       may_use_newer_libcuda(selection)) {
-    driver::add_hook(edits, recipe, "enable-cuda-compat",
+    driver::add_hook(edits, settings, "enable-cuda-compat",
                      {"--host-driver-version=" + host.version()});
-    driver::add_library_folders(edits, recipe, {});
+    driver::add_library_folders(edits, settings, {});
   }
-  if ((selection.capabilities & driver::drawing) == 0) return;
+  if ((selection.capabilities & capability::drawing) == 0) return;
   for (const auto& [gpu, mig] : selection.devices)
-    if (!mig) edits.append(driver::drm_edits(host, recipe, gpu));
-  edits.append(driver::graphics_edits(host, recipe));
+    if (!mig) edits.append(driver::drm_edits(host, settings, gpu));
+  edits.append(driver::graphics_edits(host, settings));
 }
 
 }  // namespace
@@ -99,7 +101,7 @@ HookWork plan_hook_work(const driver::Host& host, const driver::Selection& selec
   for (const std::string& path : driver::proc_paths(host, selection))
     work.proc_binds.push_back({host.procfs().on_host(path), path});
 
-  if (selection.capabilities & driver::drawing)
+  if (selection.capabilities & capability::drawing)
     for (const driver::Gpu& gpu : selection.gpus()) work.profile_minors.push_back(gpu.minor);
   if (choices.forward_compatibility && may_use_newer_libcuda(selection))
     work.forward_compatible_from = host.version();

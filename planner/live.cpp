@@ -1,6 +1,6 @@
 // Granting devices by live discovery: the jit-cdi and csv modes.
 #include "driver/companions.hpp"
-#include "driver/tegra.hpp"
+#include "driver/tegra/tegra.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/planning.hpp"
 #include "planner/requirements.hpp"
@@ -101,22 +101,22 @@ void grant_live(Planning& planning, const Requests& requests) {
   review_requirements(planning, selection);
 
   const driver::Host& host = planning.host();
-  const driver::Recipe recipe = planning.recipe();
+  const driver::EditSettings settings = planning.settings();
   const driver::NodeTable table{host.options()};
-  const driver::Parts parts{.libraries32 = (selection.capabilities & driver::compat32) != 0,
+  const driver::Parts parts{.libraries32 = (selection.capabilities & capability::compat32) != 0,
                             .forward_compatibility = selection.allows_forward_compatibility()};
   // Capabilities do not narrow the CDI modes: a container gets whatever the host has.
-  selection.capabilities |= driver::display | (table.has_uvm() ? driver::compute : 0);
+  selection.capabilities |= capability::display | (table.has_uvm() ? capability::compute : 0);
 
   Plan& plan = planning.plan;
   plan.host_nodes = table.nodes_for(selection);
   for (const driver::Node& node : plan.host_nodes)
-    driver::add_node(plan.edits, recipe, node.device);
+    driver::add_node(plan.edits, settings, node.device);
   grant_mig_management(planning, table, selection);
   for (const auto& [gpu, mig] : selection.devices)
-    if (!mig) plan.edits.append(driver::drm_edits(host, recipe, gpu));
-  plan.edits.append(driver::driver_edits(host, recipe, parts));
-  driver::add_isolation_hooks(plan.edits, recipe);
+    if (!mig) plan.edits.append(driver::drm_edits(host, settings, gpu));
+  plan.edits.append(driver::driver_edits(host, settings, parts));
+  driver::add_isolation_hooks(plan.edits, settings);
 }
 
 void grant_from_csv(Planning& planning, const Requests& requests) {
@@ -125,7 +125,7 @@ void grant_from_csv(Planning& planning, const Requests& requests) {
   const driver::Tegra tegra =
       driver::discover_tegra({.files = driver::csv_files(config.csv_mount_spec_path, every_file),
                               .compat_folder = config.csv_compat_container_root},
-                             planning.options, planning.recipe());
+                             planning.options, planning.settings());
 
   for (const std::string& id : device_ids(requests))
     if (id != "none") planning.plan.edits.append(tegra.nodes_of(id));
@@ -145,7 +145,7 @@ void grant_companions(Planning& planning) {
       continue;
     }
     const cdi::Edits edits =
-        driver::companion_edits(companion, planning.options, planning.recipe());
+        driver::companion_edits(companion, planning.options, planning.settings());
     if (edits.empty())
       planning.plan.notes.warning("{} is enabled, but the host has no {}", companion.variable,
                                   companion.nodes);

@@ -1,7 +1,7 @@
+planner_deps = [driver_dep]
 planner_lib = static_library('planner',
-  files('allocation.cpp', 'apply_plan.cpp', 'kubelet.cpp',
-        'notes.cpp', 'config.cpp', 'config_keys.cpp', 'grant.cpp', 'injection.cpp', 'legacy.cpp', 'live.cpp',
-        'planning.cpp', 'requirements.cpp', 'wishes.cpp', 'nvidia.cpp', 'plan.cpp', 'requests.cpp',
-        'spec_files.cpp', 'stale_specs.cpp', 'toml_settings.cpp', 'low_level_runtime.cpp'),
-  dependencies: driver_dep)
-planner_dep = declare_dependency(link_with: planner_lib, dependencies: driver_dep)
+  files('allocation.cpp', 'apply_plan.cpp', 'grant.cpp', 'injection.cpp', 'kubelet.cpp',
+        'legacy.cpp', 'live.cpp', 'notes.cpp', 'nvidia.cpp', 'plan.cpp', 'planning.cpp',
+        'requests.cpp', 'requirements.cpp', 'spec_files.cpp', 'stale_specs.cpp', 'wishes.cpp'),
+  dependencies: planner_deps)
+planner_dep = declare_dependency(link_with: planner_lib, dependencies: planner_deps)

@@ -1,6 +1,6 @@
 #include "planner/plan.hpp"
 
-#include "driver/tegra.hpp"
+#include "driver/tegra/tegra.hpp"
 #include "planner/injection.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/planning.hpp"

@@ -5,14 +5,17 @@
 #include <optional>
 
 #include "cdi-lib/spec.hpp"
+#include "config/config.hpp"
 #include "driver/nodes.hpp"
-#include "planner/config.hpp"
 #include "planner/container.hpp"
 #include "planner/hook_work.hpp"
 #include "planner/notes.hpp"
 #include "planner/requests.hpp"
 
 namespace nvshim::planner {
+
+using config::Config;
+using config::LoadedConfig;
 
 struct Plan {
   std::string mode;  // "auto" only without a request
@@ -44,7 +47,7 @@ struct Caller {
   bool is_hook = false;
   // Runs just before the driver is first read, if `load-kmods` is on. Empty for a dry run, which
   // does not fill the NVML cache either.
-  std::function<void(const driver::Options&, driver::Capabilities)> load_driver;
+  std::function<void(const driver::Options&, Capabilities)> load_driver;
 };
 
 // Throws a Refusal if the container asks for something that it may have and cannot get.

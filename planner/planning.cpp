@@ -35,18 +35,18 @@ driver::Host& Planning::host() {
   return host_.emplace(options);
 }
 
-void Planning::load_driver(const driver::Options& where, driver::Capabilities also) const {
+void Planning::load_driver(const driver::Options& where, Capabilities also) const {
   if (config.load_kmods && caller.load_driver)
     caller.load_driver(where, capabilities_of(container, config, false) | also);
 }
 
-driver::Recipe Planning::recipe() const {
-  driver::Recipe recipe{.hook_program = cdi_hook_program(config),
-                        .disabled_hooks = config.nvcdi_disable_hooks,
-                        .feature_flags = config.nvcdi_feature_flags};
+driver::EditSettings Planning::settings() const {
+  driver::EditSettings settings{.hook_program = cdi_hook_program(config),
+                                .disabled_hooks = config.nvcdi_disable_hooks,
+                                .feature_flags = config.nvcdi_feature_flags};
   if (config.no_additional_gids_for_device_nodes)
-    recipe.feature_flags.emplace_back("no-additional-gids-for-device-nodes");
-  return recipe;
+    settings.feature_flags.emplace_back("no-additional-gids-for-device-nodes");
+  return settings;
 }
 
 }  // namespace nvshim::planner

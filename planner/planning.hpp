@@ -24,8 +24,8 @@ class Planning {
   driver::Host& host();
 
   // Lets the caller load the modules, with those that `also` needs.
-  void load_driver(const driver::Options& where, driver::Capabilities also = 0) const;
-  driver::Recipe recipe() const;
+  void load_driver(const driver::Options& where, Capabilities also = 0) const;
+  driver::EditSettings settings() const;
   // What qualifies a bare id, once the mode is resolved.
   std::string bare_kind() const {
     return plan.mode == "cdi" ? config.default_kind : std::string{live_kind};

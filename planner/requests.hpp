@@ -5,11 +5,14 @@
 #include <vector>
 
 #include "cdi-lib/names.hpp"
-#include "planner/config.hpp"
+#include "config/config.hpp"
 #include "planner/container.hpp"
 #include "planner/notes.hpp"
 
 namespace nvshim::planner {
+
+using config::Config;
+using config::LoadedConfig;
 
 inline constexpr std::string_view marker_folder = "/var/run/nvidia-container-devices";
 

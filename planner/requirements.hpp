@@ -6,11 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "config/config.hpp"
 #include "driver/selection.hpp"
-#include "planner/config.hpp"
 #include "planner/container.hpp"
 
 namespace nvshim::planner {
+
+using config::Config;
+using config::LoadedConfig;
 
 struct Facts {
   std::string driver_version;                 // empty on Tegra, where terms about it are true

@@ -53,8 +53,8 @@ bool provide_missing_node(Planning& planning, cdi::DeviceNode& node, const std::
   options.dev_root = join_path(host_path.substr(0, host_path.size() - node.path.size()), "/");
   if (node.path.starts_with("/dev/nvidia") && is_folder(options.node_on_host("/dev")) &&
       driver::Procfs{options}.driver_version()) {
-    planning.load_driver(options,
-                         node.path == "/dev/nvidia-modeset" ? driver::display : driver::compute);
+    planning.load_driver(
+        options, node.path == "/dev/nvidia-modeset" ? capability::display : capability::compute);
     if (const auto known = driver::NodeTable{options}.node_at(node.path)) {
       planning.plan.host_nodes.push_back(*known);
       node.type = "c";
@@ -104,10 +104,10 @@ void rediscover_driver(Planning& planning, cdi::Edits& edits, const std::string&
   if (!loaded || *loaded == recorded->version) return;
 
   // Sockets do not depend on the version, so the spec's own stand.
-  driver::Recipe recipe{.feature_flags = {"disable-ipc-discoverer"}};
+  driver::EditSettings settings{.feature_flags = {"disable-ipc-discoverer"}};
   if (const auto hook = std::ranges::find_if(edits.hooks, is_nvidia_cdi_hook);
       hook != edits.hooks.end())
-    recipe.hook_program = hook->path;
+    settings.hook_program = hook->path;
   const driver::Parts parts{
       .graphics = std::ranges::any_of(edits.mounts, driver::is_loader_configuration,
                                       &cdi::Mount::container_path),
@@ -115,7 +115,7 @@ void rediscover_driver(Planning& planning, cdi::Edits& edits, const std::string&
         return nvidia_hook_name(hook) == "enable-cuda-compat" &&
                hook.args.back() != "enable-cuda-compat";
       })};
-  const cdi::Edits fresh = driver::driver_edits(driver::Host{options}, recipe, parts);
+  const cdi::Edits fresh = driver::driver_edits(driver::Host{options}, settings, parts);
 
   std::erase_if(edits.mounts, [&](const cdi::Mount& mount) {
     const bool is_old = cut(mount.host_path, recorded->version).has_value() ||

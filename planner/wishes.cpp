@@ -5,49 +5,35 @@
 namespace nvshim::planner {
 namespace {
 
-driver::Capabilities supported_capabilities(const Config& config) {
-  driver::Capabilities supported = 0;
+Capabilities supported_capabilities(const Config& config) {
+  Capabilities supported = 0;
   for (const std::string& name : split_list(config.supported_driver_capabilities))
-    supported |= driver::parse_capability(name).value_or(0);
+    supported |= capability::parse(name).value_or(0);
   return supported;
 }
 
 }  // namespace
 
-driver::Capabilities capabilities_of(const Container& container, const Config& config,
-                                     bool strict) {
+Capabilities capabilities_of(const Container& container, const Config& config, bool strict) {
   constexpr std::string_view variable = "NVIDIA_DRIVER_CAPABILITIES";
-  const driver::Capabilities supported = supported_capabilities(config);
+  const Capabilities supported = supported_capabilities(config);
   const Strings names = split_list(container.variable(variable));
   if (contains(names, "all") || (!container.env.contains(variable) && container.is_legacy_image()))
     return supported;
-  if (names.empty()) return (driver::utility | driver::compute) & supported;
+  if (names.empty()) return (capability::utility | capability::compute) & supported;
 
-  driver::Capabilities granted = 0;
+  Capabilities granted = 0;
   bool all_supported = true;
   for (const std::string& name : names) {
-    const driver::Capabilities bit = driver::parse_capability(name).value_or(0) & supported;
+    const Capabilities bit = capability::parse(name).value_or(0) & supported;
     all_supported = all_supported && bit != 0;
     granted |= bit;
   }
   if (all_supported || !strict) return granted;
   throw Error{fmt::format("unsupported capabilities found in '{:.200}' (allowed '{}')",
-                          join(names, ","), join(driver::capability_names(granted), ",")),
+                          join(names, ","), join(capability::names(granted), ",")),
               Remedy{fmt::format("set {} to all, or to some of {}", variable,
-                                 join(driver::capability_names(supported), ","))}};
-}
-
-std::vector<unsigned> parse_imex_channels(const Strings& ids) {
-  std::vector<unsigned> channels;
-  for (const std::string& id : ids) {
-    if (id == "all" || id == "none" || id == "void") return {};
-    const auto number = parse_integer<unsigned>(id);
-    if (!number)
-      throw Error{fmt::format("device error: IMEX channel {}: unknown device", printable(id)),
-                  Remedy{"name channels by number"}};
-    append_new(channels, *number);
-  }
-  return channels;
+                                 join(capability::names(supported), ","))}};
 }
 
 std::vector<unsigned> imex_channels_of(const Container& container, const Config& config,
@@ -59,11 +45,11 @@ std::vector<unsigned> imex_channels_of(const Container& container, const Config&
   Strings ids;
   for (const std::string& marker : config.accept_volume_mounts ? markers_of(container) : Strings{})
     if (marker.starts_with("imex/")) ids.push_back(marker.substr(5));
-  if (!ids.empty()) return parse_imex_channels(ids);
+  if (!ids.empty()) return driver::parse_imex_channels(ids);
 
   ids = split_list(container.variable("NVIDIA_IMEX_CHANNELS"));
   if (ids.empty() || container.privileged || config.accept_envvar_when_unprivileged)
-    return parse_imex_channels(ids);
+    return driver::parse_imex_channels(ids);
   notes.warning(
       "ignoring NVIDIA_IMEX_CHANNELS: the container is unprivileged, and "
       "accept-nvidia-visible-devices-envvar-when-unprivileged is false");

@@ -1,18 +1,19 @@
 // What a container asks for besides GPUs: parts of the driver, IMEX channels and MIG management.
 #pragma once
 
+#include "config/config.hpp"
 #include "driver/selection.hpp"
-#include "planner/config.hpp"
 #include "planner/container.hpp"
 #include "planner/notes.hpp"
 
 namespace nvshim::planner {
 
-// An unknown or unsupported name is an Error if `strict`, and is otherwise left out.
-driver::Capabilities capabilities_of(const Container& container, const Config& config, bool strict);
+using config::Config;
+using config::LoadedConfig;
 
-// Channel numbers. `all` and `none` name none.
-std::vector<unsigned> parse_imex_channels(const Strings& ids);
+// An unknown or unsupported name is an Error if `strict`, and is otherwise left out.
+Capabilities capabilities_of(const Container& container, const Config& config, bool strict);
+
 std::vector<unsigned> imex_channels_of(const Container& container, const Config& config,
                                        Notes& notes);
 

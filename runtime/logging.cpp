@@ -30,7 +30,7 @@ void log_for_engine(const oci::CommandLine& command) {
         {Kind::file, backend == "file" ? std::string{target} : command.log, format_of(command)});
 }
 
-void log_for_operator(const oci::CommandLine& command, const planner::Config& config) {
+void log_for_operator(const oci::CommandLine& command, const config::Config& config) {
   log::add_sink({Kind::file, config.runtime_debug, format_of(command)});
   log::set_level(command.debug ? log::Level::debug
                                : log::parse_level(config.log_level).value_or(log::Level::info));

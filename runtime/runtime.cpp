@@ -6,10 +6,10 @@
 #include "common/limits.hpp"
 #include "common/process.hpp"
 #include "common/version.hpp"
+#include "config/low_level_runtime.hpp"
 #include "driver/prepare.hpp"
 #include "oci-spec/command_line.hpp"
 #include "planner/apply_plan.hpp"
-#include "planner/low_level_runtime.hpp"
 #include "planner/plan.hpp"
 #include "runtime/logging.hpp"
 
@@ -29,7 +29,7 @@ std::string read_spec(const std::string& path) {
   }
 }
 
-planner::Plan plan_and_log(const oci::Spec& spec, const planner::LoadedConfig& loaded,
+planner::Plan plan_and_log(const oci::Spec& spec, const config::LoadedConfig& loaded,
                            const std::string& container) {
   try {
     planner::Plan plan = planner::make_plan(planner::container_of(spec), loaded,
@@ -42,7 +42,7 @@ planner::Plan plan_and_log(const oci::Spec& spec, const planner::LoadedConfig& l
   }
 }
 
-[[noreturn]] void create(const oci::CommandLine& command, const planner::LoadedConfig& loaded,
+[[noreturn]] void create(const oci::CommandLine& command, const config::LoadedConfig& loaded,
                          const std::string& low_level_runtime, const Strings& arguments) {
   for (const std::string& warning : loaded.warnings) log::warning(warning);
   const std::string path = command.spec_path();
@@ -71,12 +71,12 @@ int run(int argc, char** argv, std::string_view forced_mode) {
   const oci::CommandLine command = oci::parse_command_line(arguments);
   try {
     log_for_engine(command);
-    planner::LoadedConfig loaded = planner::load_config(planner::default_config_path());
+    config::LoadedConfig loaded = config::load_config(config::default_config_path());
     if (!forced_mode.empty()) loaded.config.mode = forced_mode;
     log_for_operator(command, loaded.config);
 
     if (command.version) write_all(STDOUT_FILENO, version_banner, "stdout");
-    const std::string low_level_runtime = planner::find_low_level_runtime(loaded);
+    const std::string low_level_runtime = config::find_low_level_runtime(loaded);
     if (command.creates_container()) create(command, loaded, low_level_runtime, arguments);
     exec(low_level_runtime, arguments);
   } catch (const std::exception& error) {

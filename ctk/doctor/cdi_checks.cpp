@@ -21,9 +21,9 @@ std::string set_aside(const std::string& path) {
 
 bool is_nvidia(const cdi::SpecFile& file) { return planner::is_nvidia_kind(file.spec.kind); }
 
-std::string regenerate(const Patient& patient, const cdi::SpecFile& file,
+std::string regenerate(const Context& context, const cdi::SpecFile& file,
                        const std::string& options = "") {
-  return generate_command(patient, file.spec.kind, file.path, options);
+  return generate_command(context, file.spec.kind, file.path, options);
 }
 
 // What a file can still give a container. Nothing if every device of it is shadowed.
@@ -38,8 +38,8 @@ std::optional<cdi::Edits> edits_in_use(const cdi::Registry& registry, const cdi:
   return edits;
 }
 
-Findings check_rejected(Patient& patient) {
-  const cdi::Registry& registry = patient.registry;
+Findings check_rejected(Context& context) {
+  const cdi::Registry& registry = context.registry;
   Findings findings;
   for (std::size_t i = 0; i < registry.rejected().size(); ++i) {
     const std::string& path = registry.rejected_paths()[i];
@@ -87,10 +87,10 @@ Overlaps overlaps(const cdi::Registry& registry,
   return found;
 }
 
-Findings check_conflicts(Patient& patient) {
-  if (patient.registry.files().empty()) return skipped(no_specs);
+Findings check_conflicts(Context& context) {
+  if (context.registry.files().empty()) return skipped(no_specs);
   Findings findings;
-  for (const auto& [paths, overlap] : overlaps(patient.registry, &cdi::Lookup::winning))
+  for (const auto& [paths, overlap] : overlaps(context.registry, &cdi::Lookup::winning))
     findings.push_back(
         {error_if(overlap.is_nvidia),
          fmt::format("{} and {} both define {}, so neither definition resolves",
@@ -99,10 +99,10 @@ Findings check_conflicts(Patient& patient) {
   return or_ok(findings, "no device has conflicting definitions");
 }
 
-Findings check_shadowed(Patient& patient) {
-  if (patient.registry.files().empty()) return skipped(no_specs);
+Findings check_shadowed(Context& context) {
+  if (context.registry.files().empty()) return skipped(no_specs);
   Findings findings;
-  for (const auto& [paths, overlap] : overlaps(patient.registry, &cdi::Lookup::shadowed))
+  for (const auto& [paths, overlap] : overlaps(context.registry, &cdi::Lookup::shadowed))
     findings.push_back({Status::warning,
                         fmt::format("{} shadows {} in {}", printable(paths.first),
                                     summarize(overlap.names, 3), printable(paths.second)),
@@ -111,11 +111,11 @@ Findings check_shadowed(Patient& patient) {
 }
 
 // The runtime's own reconciling, as a dry run.
-std::optional<Finding> staleness(Patient& patient, const cdi::SpecFile& file,
+std::optional<Finding> staleness(Context& context, const cdi::SpecFile& file,
                                  const cdi::Edits& edits) {
   const planner::Container nobody;
   const planner::Caller dry_run;
-  planner::Planning planning{nobody, patient.loaded, dry_run};
+  planner::Planning planning{nobody, context.loaded, dry_run};
   try {
     planner::reconcile_with_host(planning, {&file, edits});
   } catch (const Error& error) {
@@ -123,7 +123,7 @@ std::optional<Finding> staleness(Patient& patient, const cdi::SpecFile& file,
   }
   if (const auto& notes = planning.plan.notes.all; !notes.empty()) {
     // Only our runtime mends a spec as it reads it.
-    for (const Engine& engine : patient.engines)
+    for (const Engine& engine : context.engines)
       if (engine.injects_cdi && newest_cdi_version(engine) != no_cdi)
         return Finding{
             Status::error,
@@ -131,29 +131,29 @@ std::optional<Finding> staleness(Patient& patient, const cdi::SpecFile& file,
                         notes[0].text.substr(0, notes[0].text.rfind(';')), engine.name)};
     return Finding{Status::warning, notes[0].text};
   }
-  if (!is_nvidia(file) || patient.gpu_uuids.empty()) return std::nullopt;
+  if (!is_nvidia(file) || context.gpu_uuids.empty()) return std::nullopt;
   for (const cdi::Device& device : file.spec.devices)
-    if (device.name.starts_with("GPU-") && !contains(patient.gpu_uuids, device.name))
+    if (device.name.starts_with("GPU-") && !contains(context.gpu_uuids, device.name))
       return Finding{Status::warning, fmt::format("{} names {}, which this host does not have",
                                                   printable(file.path), printable(device.name))};
   return std::nullopt;
 }
 
-Findings check_stale(Patient& patient) {
-  if (patient.registry.files().empty()) return skipped(no_specs);
+Findings check_stale(Context& context) {
+  if (context.registry.files().empty()) return skipped(no_specs);
   Findings findings;
-  for (const cdi::SpecFile& file : patient.registry.files())
-    if (const auto edits = edits_in_use(patient.registry, file))
-      if (const auto stale = staleness(patient, file, *edits))
-        findings.push_back({stale->status, stale->message, regenerate(patient, file)});
+  for (const cdi::SpecFile& file : context.registry.files())
+    if (const auto edits = edits_in_use(context.registry, file))
+      if (const auto stale = staleness(context, file, *edits))
+        findings.push_back({stale->status, stale->message, regenerate(context, file)});
   return or_ok(findings, "the specs match this host");
 }
 
-Findings check_hooks(Patient& patient) {
-  if (patient.registry.files().empty()) return skipped(no_specs);
+Findings check_hooks(Context& context) {
+  if (context.registry.files().empty()) return skipped(no_specs);
   Findings findings;
-  for (const cdi::SpecFile& file : patient.registry.files()) {
-    const cdi::Edits edits = edits_in_use(patient.registry, file).value_or(cdi::Edits{});
+  for (const cdi::SpecFile& file : context.registry.files()) {
+    const cdi::Edits edits = edits_in_use(context.registry, file).value_or(cdi::Edits{});
     Strings missing;
     for (const cdi::Hook& hook : edits.hooks)
       // That stage's path is inside the container.
@@ -164,32 +164,32 @@ Findings check_hooks(Patient& patient) {
                         fmt::format("{} runs the hook {}, which is not an executable file",
                                     printable(file.path), summarize(missing, 3)),
                         !is_nvidia(file) || find_helper("nvidia-cdi-hook")
-                            ? regenerate(patient, file)
+                            ? regenerate(context, file)
                             : advice("install nvidia-cdi-hook beside nvidia-ctk")});
   }
   return or_ok(findings, "every hook program is installed");
 }
 
 // A warning, since our runtime reads the file whatever the engine makes of it.
-Findings check_versions(Patient& patient) {
-  if (patient.registry.files().empty()) return skipped(no_specs);
+Findings check_versions(Context& context) {
+  if (context.registry.files().empty()) return skipped(no_specs);
   std::string_view ceiling = cdi::versions.back();
   std::string oldest;
-  for (const Engine& engine : patient.engines)
+  for (const Engine& engine : context.engines)
     if (const std::string_view newest = newest_cdi_version(engine);
         engine.injects_cdi && newest != no_cdi && newest < ceiling) {
       ceiling = newest;
       oldest = engine.name;
     }
   Findings findings;
-  for (const cdi::SpecFile& file : patient.registry.files())
+  for (const cdi::SpecFile& file : context.registry.files())
     if (file.spec.version > ceiling)
       findings.push_back(
           {Status::warning,
            fmt::format(
                "{} is CDI {}, but this {} reads up to {}, and will call its devices unresolvable",
                printable(file.path), file.spec.version, oldest, ceiling),
-           regenerate(patient, file, fmt::format(" --max-cdi-version={}", ceiling))});
+           regenerate(context, file, fmt::format(" --max-cdi-version={}", ceiling))});
   return or_ok(findings, "no spec is too new for the installed engines");
 }
 

@@ -14,7 +14,7 @@ std::string recorded_root(const cdi::Registry& registry, const std::string& kind
 
 }  // namespace
 
-Patient::Patient(planner::LoadedConfig configuration)
+Context::Context(config::LoadedConfig configuration)
     : loaded{std::move(configuration)},
       registry{cdi::Registry::scan(config().spec_dirs)},
       options{planner::driver_options(config())},
@@ -48,23 +48,23 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-std::string ctk_command(const Patient& patient) {
-  if (patient.loaded.path == planner::default_config_path()) return "nvidia-ctk";
-  return "nvidia-ctk --config " + shell_word(patient.loaded.path);
+std::string ctk_command(const Context& context) {
+  if (context.loaded.path == config::default_config_path()) return "nvidia-ctk";
+  return "nvidia-ctk --config " + shell_word(context.loaded.path);
 }
 
-std::string generate_command(const Patient& patient, const std::string& kind,
+std::string generate_command(const Context& context, const std::string& kind,
                              const std::string& path, const std::string& options) {
   if (kind != planner::gpu_kind && kind != planner::management_kind)
     return advice(
         fmt::format("have the program that provides {} write its spec afresh", printable(kind)));
-  const std::string root = recorded_root(patient.registry, kind);
+  const std::string root = recorded_root(context.registry, kind);
   // Containers may ask by the names that the spec has now.
-  const Strings names = patient.registry.device_names(kind);
+  const Strings names = context.registry.device_names(kind);
   const bool has_typed_names = std::ranges::any_of(names, [](const std::string& name) {
     return name.starts_with("gpu") || name.starts_with("mig");
   });
-  return fmt::format("{} cdi generate{}{}{}{} --output={}", ctk_command(patient),
+  return fmt::format("{} cdi generate{}{}{}{} --output={}", ctk_command(context),
                      has_typed_names ? " --device-name-strategy=index,type-index,uuid" : "",
                      kind == planner::management_kind ? " --mode=management" : "",
                      root.empty() || !is_folder(root) ? "" : " --driver-root=" + shell_word(root),

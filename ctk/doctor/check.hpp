@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "cdi-lib/registry.hpp"
+#include "config/config.hpp"
 #include "ctk/doctor/engines.hpp"
 #include "driver/host.hpp"
-#include "planner/config.hpp"
 
 namespace nvshim::ctk::doctor {
 
@@ -24,12 +24,12 @@ struct Finding {
 using Findings = std::vector<Finding>;
 
 // The node under examination.
-struct Patient {
-  explicit Patient(planner::LoadedConfig configuration);
+struct Context {
+  explicit Context(config::LoadedConfig configuration);
 
-  const planner::Config& config() const { return loaded.config; }
+  const config::Config& config() const { return loaded.config; }
 
-  planner::LoadedConfig loaded;
+  config::LoadedConfig loaded;
   cdi::Registry registry;
   driver::Options options;
   std::vector<Engine> engines;
@@ -40,7 +40,7 @@ struct Patient {
 
 struct Check {
   std::string_view name;
-  Findings (*run)(Patient&);  // an Error that it throws becomes an `error`
+  Findings (*run)(Context&);  // an Error that it throws becomes an `error`
 };
 
 std::span<const Check> driver_checks();
@@ -61,9 +61,9 @@ std::string advice(std::string_view text);
 // One shell word, on one line, whatever bytes it holds.
 std::string shell_word(std::string_view text);
 // `nvidia-ctk`, reading the config that was examined.
-std::string ctk_command(const Patient& patient);
+std::string ctk_command(const Context& context);
 // The command that writes a spec of `kind` to `path`, or advice if its writer is somebody else.
-std::string generate_command(const Patient& patient, const std::string& kind,
+std::string generate_command(const Context& context, const std::string& kind,
                              const std::string& path, const std::string& options = "");
 
 }  // namespace nvshim::ctk::doctor

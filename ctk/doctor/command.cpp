@@ -42,7 +42,7 @@ void record(Results& results, std::string_view check, Run run) {
   }
 }
 
-Findings check_bundle(const std::string& bundle, const planner::LoadedConfig& loaded) {
+Findings check_bundle(const std::string& bundle, const config::LoadedConfig& loaded) {
   const Explanation explanation = explain_bundle(bundle, loaded);
   const std::string text{trim(explanation.text)};
   if (!explanation.refused) return ok(text);
@@ -86,18 +86,18 @@ std::string as_text(const Results& results, bool colour) {
                             warnings, warnings == 1 ? "" : "s");
 }
 
-int examine(const commands::Given& given) {
-  Patient patient{planner::load_config(config_path(given))};
+int examine(const commands::Arguments& args) {
+  Context context{config::load_config(config_path(args))};
   Results results;
   for (const auto group : {driver_checks(), cdi_checks(), config_checks(), engine_checks()})
     for (const Check& check : group)
-      record(results, check.name, [&] { return check.run(patient); });
-  if (given.has("bundle"))
-    record(results, "bundle", [&] { return check_bundle(given.value("bundle"), patient.loaded); });
+      record(results, check.name, [&] { return check.run(context); });
+  if (args.has("bundle"))
+    record(results, "bundle", [&] { return check_bundle(args.value("bundle"), context.loaded); });
 
   const bool colour = ::isatty(STDOUT_FILENO) == 1 && environment_variable("NO_COLOR").empty() &&
                       environment_variable("TERM") != "dumb";
-  commands::print(given.on("json") ? as_json(results) : as_text(results, colour));
+  commands::print(args.on("json") ? as_json(results) : as_text(results, colour));
   return std::ranges::any_of(
              results, [](const Result& result) { return result.finding.status == Status::error; })
              ? 1

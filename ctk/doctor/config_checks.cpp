@@ -3,10 +3,10 @@
 
 #include "common/limits.hpp"
 #include "common/process.hpp"
+#include "config/keys.hpp"
+#include "config/low_level_runtime.hpp"
 #include "ctk/doctor/check.hpp"
-#include "planner/config_keys.hpp"
 #include "planner/kubelet.hpp"
-#include "planner/low_level_runtime.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/plan.hpp"
 
@@ -14,14 +14,13 @@ namespace nvshim::ctk::doctor {
 namespace {
 
 // Edits the file that has the last word on the key, which may be a drop-in.
-std::string set_command(const Patient& patient, std::string_view key, std::string_view value) {
-  std::string file = patient.loaded.path;
+std::string set_command(const Context& context, std::string_view key, std::string_view value) {
+  std::string file = context.loaded.path;
   const std::string folder = file + ".d";
   for (const std::string& name : list_folder(folder)) {
     const std::string path = join_path(folder, name);
     if (!name.ends_with(".toml") || name.starts_with('.') || is_folder(path)) continue;
-    const planner::TomlSettings toml =
-        planner::read_toml_settings(read_file(path, max_config_size));
+    const config::TomlSettings toml = config::read_toml_settings(read_file(path, max_config_size));
     for (const TomlSetting& setting : toml.settings)
       if (equals_ignoring_case(join(setting.key, "."), key)) file = path;
   }
@@ -30,42 +29,42 @@ std::string set_command(const Patient& patient, std::string_view key, std::strin
 }
 
 // The last folder wins.
-std::string new_spec_path(const Patient& patient, std::string_view kind) {
-  const Strings& folders = patient.config().spec_dirs;
+std::string new_spec_path(const Context& context, std::string_view kind) {
+  const Strings& folders = context.config().spec_dirs;
   return join_path(folders.empty() ? "/var/run/cdi" : folders.back(),
                    kind == planner::management_kind ? "nvidia-management.yaml" : "nvidia.yaml");
 }
 
-Findings check_keys(Patient& patient) {
+Findings check_keys(Context& context) {
   Findings findings;
-  if (patient.loaded.broken) findings.push_back(finding_of(*patient.loaded.broken));
-  for (const std::string& warning : patient.loaded.warnings)
+  if (context.loaded.broken) findings.push_back(finding_of(*context.loaded.broken));
+  for (const std::string& warning : context.loaded.warnings)
     findings.push_back(
         {Status::warning, warning,
          advice("correct that line; `nvidia-ctk config default` shows every key in its place")});
-  return or_ok(findings, exists(patient.loaded.path)
+  return or_ok(findings, exists(context.loaded.path)
                              ? "every key is known and in its place"
-                             : printable(patient.loaded.path) + " is absent, which is allowed");
+                             : printable(context.loaded.path) + " is absent, which is allowed");
 }
 
-Findings check_runtime(Patient& patient) {
+Findings check_runtime(Context& context) {
   try {
     return ok("the low-level runtime is " +
-              printable(planner::find_low_level_runtime(patient.loaded)));
+              printable(config::find_low_level_runtime(context.loaded)));
   } catch (const Error& error) {
     Finding finding = finding_of(error);
     for (const char* name : {"crun", "runc"})
       if (const auto program = find_program(name, program_folders());
-          program && !patient.loaded.broken)
-        finding.remedy = set_command(patient, "nvidia-container-runtime.runtimes", *program);
+          program && !context.loaded.broken)
+        finding.remedy = set_command(context, "nvidia-container-runtime.runtimes", *program);
     return {finding};
   }
 }
 
-Findings check_default_kind(Patient& patient) {
-  const planner::Config& config = patient.config();
+Findings check_default_kind(Context& context) {
+  const config::Config& config = context.config();
   const std::string& kind = config.default_kind;
-  if (kind == planner::live_kind || contains(patient.registry.kinds(), kind))
+  if (kind == planner::live_kind || contains(context.registry.kinds(), kind))
     return ok(printable(kind) + " is provided");
   if (config.mode != "cdi" && kind == planner::gpu_kind)
     return skipped("default-kind counts only in cdi mode");
@@ -75,15 +74,15 @@ Findings check_default_kind(Patient& patient) {
                        "are unresolvable in cdi mode",
                        printable(kind), printable(join(config.spec_dirs, ":"))),
            can_generate || kind == planner::device_plugin_kind
-               ? generate_command(patient, kind, new_spec_path(patient, kind))
-               : set_command(patient, "nvidia-container-runtime.modes.cdi.default-kind",
+               ? generate_command(context, kind, new_spec_path(context, kind))
+               : set_command(context, "nvidia-container-runtime.modes.cdi.default-kind",
                              planner::gpu_kind)}};
 }
 
 // The management kind holds only `all`. A UUID is looked up in two other kinds, and is discovered
 // live only if neither has a spec.
-std::optional<Finding> uuids_unresolvable(const Patient& patient) {
-  const cdi::Registry& registry = patient.registry;
+std::optional<Finding> uuids_unresolvable(const Context& context) {
+  const cdi::Registry& registry = context.registry;
   const cdi::SpecFile* fallback = nullptr;
   for (const std::string_view name :
        {planner::management_kind, planner::device_plugin_kind, planner::gpu_kind}) {
@@ -99,22 +98,22 @@ std::optional<Finding> uuids_unresolvable(const Patient& patient) {
                  fmt::format("the device plugin's UUIDs cannot resolve: the management kind has "
                              "none, and {} names no GPU by UUID",
                              printable(fallback->path)),
-                 generate_command(patient, fallback->spec.kind, fallback->path)};
+                 generate_command(context, fallback->spec.kind, fallback->path)};
 }
 
-Findings check_management(Patient& patient) {
-  const planner::Config& config = patient.config();
+Findings check_management(Context& context) {
+  const config::Config& config = context.config();
   if (config.default_kind != planner::management_kind)
     return skipped("default-kind is not the management kind");
   Findings findings;
-  if (const auto finding = uuids_unresolvable(patient); finding && config.mode == "cdi")
+  if (const auto finding = uuids_unresolvable(context); finding && config.mode == "cdi")
     findings.push_back(*finding);
   if (!config.accept_envvar_when_unprivileged && !config.accept_volume_mounts)
     findings.push_back(
         {Status::warning,
          "neither an unprivileged pod's variable nor its mounts are accepted, so only the device "
          "plugin's CDI strategies give it a GPU",
-         set_command(patient, "accept-nvidia-visible-devices-as-volume-mounts", "true")});
+         set_command(context, "accept-nvidia-visible-devices-as-volume-mounts", "true")});
   const bool accepts_either = config.accept_envvar_when_unprivileged || config.accept_volume_mounts;
   if (!config.require_kubelet_allocation && (accepts_either || !config.annotation_prefixes.empty()))
     findings.push_back({Status::warning,
@@ -124,12 +123,12 @@ Findings check_management(Patient& patient) {
                                     : config.accept_volume_mounts
                                         ? "by declaring a mount for each UUID"
                                         : "by an annotation, where the engine passes those on"),
-                        set_command(patient, "nvshim.require-kubelet-allocation", "true")});
+                        set_command(context, "nvshim.require-kubelet-allocation", "true")});
   return or_ok(findings, "pods get only what the kubelet allocated");
 }
 
-Findings check_helpers(Patient& patient) {
-  const planner::Config& config = patient.config();
+Findings check_helpers(Context& context) {
+  const config::Config& config = context.config();
   const std::string needed =
       config.mode == "legacy" ? config.hook_path : planner::cdi_hook_program(config);
   if (config.mode == "cdi") return skipped("in cdi mode the specs name the hooks");
@@ -140,8 +139,8 @@ Findings check_helpers(Patient& patient) {
            advice("install it beside nvidia-ctk")}};
 }
 
-Findings check_checkpoint(Patient& patient) {
-  const planner::Config& config = patient.config();
+Findings check_checkpoint(Context& context) {
+  const config::Config& config = context.config();
   if (!config.require_kubelet_allocation) return skipped("require-kubelet-allocation is off");
   if (!exists(config.kubelet_checkpoint))
     return {
@@ -152,13 +151,13 @@ Findings check_checkpoint(Patient& patient) {
   return ok("the kubelet's checkpoint can be read");
 }
 
-Findings check_no_cgroups(Patient& patient) {
-  if (!patient.config().no_cgroups) return ok("no-cgroups is off");
+Findings check_no_cgroups(Context& context) {
+  if (!context.config().no_cgroups) return ok("no-cgroups is off");
   if (is_rootless()) return skipped("no-cgroups harms only root's containers; run this as root");
-  return {{error_if(patient.config().mode == "legacy"),
+  return {{error_if(context.config().mode == "legacy"),
            "no-cgroups is on, so root's containers cannot open a GPU that the prestart hook gives "
            "them; rootless ones do not need the key",
-           set_command(patient, "nvidia-container-cli.no-cgroups", "false")}};
+           set_command(context, "nvidia-container-cli.no-cgroups", "false")}};
 }
 
 constexpr auto checks = std::to_array<Check>({

@@ -8,15 +8,15 @@
 #include "ctk/doctor/check.hpp"
 #include "driver/companions.hpp"
 #include "driver/prepare.hpp"
-#include "driver/tegra.hpp"
+#include "driver/tegra/tegra.hpp"
 
 namespace nvshim::ctk::doctor {
 namespace {
 
 constexpr const char* needs_module = "the nvidia module is not loaded";
 
-bool is_loaded(const Patient& patient) {
-  return driver::Procfs{patient.options}.driver_version().has_value();
+bool is_loaded(const Context& context) {
+  return driver::Procfs{context.options}.driver_version().has_value();
 }
 
 std::string modprobe(const driver::Options& options, std::string_view module) {
@@ -25,36 +25,36 @@ std::string modprobe(const driver::Options& options, std::string_view module) {
                      module);
 }
 
-Findings check_module(Patient& patient) {
-  if (driver::is_tegra(patient.options))
+Findings check_module(Context& context) {
+  if (driver::is_tegra(context.options))
     return skipped("this is a Tegra board, whose driver the CSV files describe");
-  const auto version = driver::Procfs{patient.options}.driver_version();
+  const auto version = driver::Procfs{context.options}.driver_version();
   if (!version && exists("/dev/dxg"))
     return {{Status::error, "this is WSL2, which nvshim does not support yet",
              advice("use NVIDIA's toolkit here")}};
   if (!version)
     return {{Status::error,
              fmt::format("driver not loaded: {}/version names no driver", driver::proc_folder),
-             modprobe(patient.options, "nvidia")}};
-  if (driver::NodeTable{patient.options}.has_uvm())
+             modprobe(context.options, "nvidia")}};
+  if (driver::NodeTable{context.options}.has_uvm())
     return ok(fmt::format("driver {} is loaded", printable(*version)));
-  const bool on_demand = patient.config().load_kmods;
+  const bool on_demand = context.config().load_kmods;
   return {
       {error_if(!on_demand),
        fmt::format("CUDA needs the nvidia-uvm module, which is not loaded; {}",
                    on_demand ? "the runtime loads it when it runs as root" : "load-kmods is off"),
-       modprobe(patient.options, "nvidia-uvm")}};
+       modprobe(context.options, "nvidia-uvm")}};
 }
 
-Findings check_libraries(Patient& patient) {
-  if (!is_loaded(patient)) return skipped(needs_module);
-  const driver::Host& host = patient.host.emplace(patient.options);
+Findings check_libraries(Context& context) {
+  if (!is_loaded(context)) return skipped(needs_module);
+  const driver::Host& host = context.host.emplace(context.options);
   return ok(fmt::format("{} driver files match the module", host.files().size()));
 }
 
-driver::Nodes expected_nodes(const Patient& patient) {
-  const driver::Procfs procfs{patient.options};
-  const driver::NodeTable table{patient.options};
+driver::Nodes expected_nodes(const Context& context) {
+  const driver::Procfs procfs{context.options};
+  const driver::NodeTable table{context.options};
   driver::Nodes nodes = table.control_nodes();
   for (const driver::ProcGpu& gpu : procfs.gpus()) {
     nodes.push_back(table.gpu(gpu.minor));
@@ -64,7 +64,7 @@ driver::Nodes expected_nodes(const Patient& patient) {
             std::ranges::count(nodes, node.device, &driver::Node::device) == 0)
           nodes.push_back(node);
   }
-  driver::restrict_creation(nodes, {.any = patient.config().load_kmods});
+  driver::restrict_creation(nodes, {.any = context.config().load_kmods});
   return nodes;
 }
 
@@ -87,9 +87,9 @@ std::string mknod_command(const cdi::DeviceNode& node) {
   return command;
 }
 
-Findings check_nodes(Patient& patient) {
-  if (!is_loaded(patient)) return skipped(needs_module);
-  const driver::Nodes nodes = expected_nodes(patient);
+Findings check_nodes(Context& context) {
+  if (!is_loaded(context)) return skipped(needs_module);
+  const driver::Nodes nodes = expected_nodes(context);
   Findings findings;
   for (const driver::Node& node : nodes) {
     if (driver::is_in_place(node)) continue;
@@ -106,11 +106,11 @@ Findings check_nodes(Patient& patient) {
   return or_ok(findings, fmt::format("{} device nodes are in place", nodes.size()));
 }
 
-Findings check_dev_char(Patient& patient) {
-  if (!is_loaded(patient)) return skipped(needs_module);
+Findings check_dev_char(Context& context) {
+  if (!is_loaded(context)) return skipped(needs_module);
   Strings unlinked;
-  for (const std::string& path : driver::gpu_driver_nodes(patient.options)) {
-    const auto node = cdi::inspect_host_node(patient.options.node_on_host(path));
+  for (const std::string& path : driver::gpu_driver_nodes(context.options)) {
+    const auto node = cdi::inspect_host_node(context.options.node_on_host(path));
     if (!node) continue;
     struct stat linked {};
     if (::stat(fmt::format("/dev/char/{}:{}", node->major, node->minor).c_str(), &linked) < 0 ||
@@ -118,7 +118,7 @@ Findings check_dev_char(Patient& patient) {
       unlinked.push_back(printable(path));
   }
   if (unlinked.empty()) return ok("every node has its link in /dev/char");
-  const std::string& root = patient.options.root;
+  const std::string& root = context.options.root;
   return {{Status::warning,
            fmt::format(
                "/dev/char has no link to {}, so a container can lose its GPU when systemd reloads",
@@ -127,15 +127,15 @@ Findings check_dev_char(Patient& patient) {
                (root.empty() ? "" : " --driver-root=" + shell_word(root))}};
 }
 
-Findings check_gpus(Patient& patient) {
-  if (!patient.host) return skipped("there is no usable driver to ask");
-  for (const driver::Node& node : expected_nodes(patient))
+Findings check_gpus(Context& context) {
+  if (!context.host) return skipped("there is no usable driver to ask");
+  for (const driver::Node& node : expected_nodes(context))
     if (node.device.major == driver::fixed_major && !is_optional(node) &&
         !driver::is_in_place(node))
       return skipped("asking NVML would create the missing nodes");
 
   // Not from the cache, which would hide a GPU that has failed since.
-  const driver::NvmlReport& report = patient.host->live_nvml();
+  const driver::NvmlReport& report = context.host->live_nvml();
   if (report.gpus.empty())
     return {
         {Status::error, "the driver has no GPU", advice("dmesg says why the module took none")}};
@@ -148,7 +148,7 @@ Findings check_gpus(Patient& patient) {
                "look for Xid errors in dmesg, then run `nvidia-smi --gpu-reset -i {}` or reboot",
                gpu.index))});
   if (findings.empty())
-    for (const driver::Gpu& gpu : report.gpus) patient.gpu_uuids.push_back(gpu.uuid);
+    for (const driver::Gpu& gpu : report.gpus) context.gpu_uuids.push_back(gpu.uuid);
   return or_ok(findings, fmt::format("NVML reports {} healthy", report.gpus.size()));
 }
 

@@ -5,9 +5,11 @@
 #include "common/limits.hpp"
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
-#include "ctk/engines/containerd_files.hpp"
+#include "engines/containerd_files.hpp"
 
 namespace nvshim::ctk::doctor {
+
+using namespace engines;
 namespace {
 
 constexpr const char* no_containerd = "there is no containerd configuration to read";
@@ -18,14 +20,14 @@ std::string register_command(const Engine& engine, const std::string& handler = 
                      handler == "nvidia" ? "" : " --nvidia-runtime-name=" + shell_word(handler));
 }
 
-const Engine* readable_engine(const Patient& patient, std::string_view name) {
-  const auto engine = std::ranges::find(patient.engines, name, &Engine::name);
-  return engine == patient.engines.end() || engine->fault ? nullptr : &*engine;
+const Engine* readable_engine(const Context& context, std::string_view name) {
+  const auto engine = std::ranges::find(context.engines, name, &Engine::name);
+  return engine == context.engines.end() || engine->fault ? nullptr : &*engine;
 }
 
-Findings check_registered(Patient& patient) {
+Findings check_registered(Context& context) {
   Findings findings;
-  for (const Engine& engine : patient.engines) {
+  for (const Engine& engine : context.engines) {
     const auto ours = std::ranges::find_if(engine.handlers, &EngineHandler::is_ours);
     if (engine.fault)
       // What we may not read, the engine still may.
@@ -42,9 +44,9 @@ Findings check_registered(Patient& patient) {
   return findings.empty() ? skipped("no engine that takes a handler is installed") : findings;
 }
 
-Findings check_handlers(Patient& patient) {
+Findings check_handlers(Context& context) {
   Findings findings;
-  for (const Engine& engine : patient.engines)
+  for (const Engine& engine : context.engines)
     for (const EngineHandler& handler : engine.handlers) {
       if (handler.program.empty() || find_program(handler.program, program_folders())) continue;
       findings.push_back(
@@ -58,8 +60,8 @@ Findings check_handlers(Patient& patient) {
   return or_ok(findings, "every handler's program is installed");
 }
 
-Findings check_drop_ins(Patient& patient) {
-  const Engine* engine = readable_engine(patient, "containerd");
+Findings check_drop_ins(Context& context) {
+  const Engine* engine = readable_engine(context, "containerd");
   if (!engine) return skipped(no_containerd);
   const containerd::Layout layout = containerd::find_layout({});
   const auto files = containerd::load_files(layout.root);
@@ -83,8 +85,8 @@ Findings check_drop_ins(Patient& patient) {
   return or_ok(findings, "no containerd drop-in is newer than its root");
 }
 
-Findings check_systemd_cgroup(Patient& patient) {
-  const Engine* engine = readable_engine(patient, "containerd");
+Findings check_systemd_cgroup(Context& context) {
+  const Engine* engine = readable_engine(context, "containerd");
   if (!engine) return skipped(no_containerd);
   // The kubelet's cgroup driver agrees with the handler that ordinary pods have used.
   const EngineHandler* usual = nullptr;
@@ -113,7 +115,7 @@ Findings check_systemd_cgroup(Patient& patient) {
 }
 
 // What has the prestart hook run without our runtime, where crun may be the low-level one.
-std::optional<std::string> hook_alone(const Patient& patient) {
+std::optional<std::string> hook_alone(const Context& context) {
   for (const char* folder : {"/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"})
     for (const std::string& name : list_folder(folder)) {
       if (!name.ends_with(".json")) continue;
@@ -122,19 +124,19 @@ std::optional<std::string> hook_alone(const Patient& patient) {
       if (cut(text, "nvidia-container-runtime-hook") || cut(text, "nvidia-container-toolkit"))
         return printable(join_path(folder, name));
     }
-  if (const Engine* docker = readable_engine(patient, "docker"))
+  if (const Engine* docker = readable_engine(context, "docker"))
     for (const EngineHandler& handler : docker->handlers)
       if (handler.name == docker->default_handler && base_name(handler.program) == "crun")
         return "`docker run --gpus`";
   return std::nullopt;
 }
 
-Findings check_crun(Patient& patient) {
+Findings check_crun(Context& context) {
   if (!is_folder("/run/systemd/system")) return skipped("systemd is not running");
-  const auto user = hook_alone(patient);
+  const auto user = hook_alone(context);
   if (!user) return ok("nothing runs the prestart hook alone under crun");
   Strings programs{"crun"};
-  for (const Engine& engine : patient.engines)
+  for (const Engine& engine : context.engines)
     for (const EngineHandler& handler : engine.handlers)
       if (base_name(handler.program) == "crun") append_new(programs, handler.program);
   for (const std::string& name : programs)

@@ -7,10 +7,12 @@
 #include "common/files.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
-#include "ctk/engines/containerd_files.hpp"
-#include "ctk/engines/handlers.hpp"
+#include "engines/containerd_files.hpp"
+#include "engines/handlers.hpp"
 
 namespace nvshim::ctk::doctor {
+
+using namespace engines;
 namespace {
 
 struct CdiLimit {

@@ -1,7 +1,7 @@
 // Command lines: runc's, and those of our own programs.
 #include "ctk/commands.hpp"
-#include "ctk/installer/settings.hpp"
 #include "hook/cdi_hooks.hpp"
+#include "installer/settings.hpp"
 #include "oci-spec/command_line.hpp"
 #include "tests/fuzz/target.hpp"
 
@@ -29,11 +29,11 @@ void check_runc(const Strings& arguments) {
 }
 
 // The real commands would change this host, so each only reports what it was given.
-void disarm(commands::Command& command, std::optional<commands::Given>& seen) {
+void disarm(commands::Command& command, std::optional<commands::Arguments>& seen) {
   command.before_subcommand = nullptr;
   if (command.run)
-    command.run = [&seen](const commands::Given& given) {
-      seen = given;
+    command.run = [&seen](const commands::Arguments& args) {
+      seen = args;
       return 0;
     };
   for (commands::Option& option : command.options) option.variables = "";
@@ -41,7 +41,7 @@ void disarm(commands::Command& command, std::optional<commands::Given>& seen) {
 }
 
 void check_ours(const Strings& arguments) {
-  static std::optional<commands::Given> seen;
+  static std::optional<commands::Arguments> seen;
   static const commands::Command program = [] {
     commands::Command all{.names = "nvidia-ctk",
                           .options = {{"config,c", "FILE"}},
@@ -53,8 +53,8 @@ void check_ours(const Strings& arguments) {
                                           ctk::system_command(),
                                           hook::cdi_hooks_command("hook"),
                                           {.names = "installer",
-                                           .options = ctk::installer::options(),
-                                           .run = [](const commands::Given&) { return 0; }}},
+                                           .options = installer::options(),
+                                           .run = [](const commands::Arguments&) { return 0; }}},
                           .version = "0\n"};
     commands::add_standard_options(all, "", "");
     disarm(all, seen);

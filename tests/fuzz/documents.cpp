@@ -5,14 +5,14 @@
 #include "cdi-lib/parse.hpp"
 #include "cdi-lib/write.hpp"
 #include "common/toml.hpp"
+#include "config/toml_settings.hpp"
 #include "ctk/default_config.hpp"
-#include "ctk/diff.hpp"
-#include "ctk/editor.hpp"
-#include "ctk/toml_text.hpp"
+#include "engines/diff.hpp"
+#include "engines/editor.hpp"
+#include "engines/toml_text.hpp"
 #include "oci-spec/state.hpp"
 #include "planner/kubelet.hpp"
 #include "planner/requests.hpp"
-#include "planner/toml_settings.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace nvshim::fuzz {
@@ -82,20 +82,20 @@ Json toml_tree(std::string_view text) {
 }
 
 void check_config(std::string_view input) {
-  const planner::LoadedConfig loaded = planner::parse_config({{"c", std::string{input}}});
+  const config::LoadedConfig loaded = config::parse_config({{"c", std::string{input}}});
   expect(loaded.broken || !toml_tree(input).is_null(), "invalid TOML is reported");
 }
 
 // Apart from the config, whose search for the nearest key would take most of the time.
 void check_toml(std::string_view input) {
   const Json tree = toml_tree(input);
-  expect(planner::read_toml_settings(input).error.has_value() == tree.is_null(),
+  expect(config::read_toml_settings(input).error.has_value() == tree.is_null(),
          "both readers agree on what is valid");
   if (tree.is_null()) return;
 
   std::string rewritten;
   for (const auto& [name, value] : tree.get_ref<const Json::object_t&>())
-    rewritten += ctk::toml_key({name}) + " = " + ctk::toml_value(value) + "\n";
+    rewritten += engines::toml_key({name}) + " = " + engines::toml_value(value) + "\n";
   // Tables written inline count for more nesting, so a deep one may pass the limit.
   if (std::ranges::count(rewritten, '{') < 32)
     expect(toml_tree(rewritten) == tree, "TOML that we write reads back the same");
@@ -160,7 +160,7 @@ void check_kubelet(std::string_view input) {
         "every id is in one of this container's entries");
 }
 
-void check_edit(ctk::Editor file, const Strings& key, const Json& value) {
+void check_edit(engines::Editor file, const Strings& key, const Json& value) {
   const std::string before = file.text();
   if (is_refused([&] { file.set(key, value); }))
     return expect(file.text() == before, "a refused edit changes nothing");
@@ -168,7 +168,7 @@ void check_edit(ctk::Editor file, const Strings& key, const Json& value) {
   const std::string after = file.text();
   file.set(key, value);
   expect(file.text() == after, "setting it again changes nothing");
-  expect(ctk::unified_diff("f", before, after).empty() == (before == after), "a diff shows it");
+  expect(engines::unified_diff("f", before, after).empty() == (before == after), "a diff shows it");
   if (!is_refused([&] { file.erase(key); })) expect(file.get(key).is_null(), "erasing removes it");
 }
 
@@ -178,17 +178,18 @@ void check_editor(std::string_view input) {
   const Strings key = parse_toml_key(parts[0]).value_or(Strings{"a"});
   // The editor is given only UTF-8.
   const Json text = Json::parse(json_string(parts[1]));
-  for (const ctk::Syntax syntax : {ctk::Syntax::toml, ctk::Syntax::json}) {
-    auto file = unless_refused([&] { return ctk::Editor{syntax, parts[2], "f"}; });
+  for (const engines::Syntax syntax : {engines::Syntax::toml, engines::Syntax::json}) {
+    auto file = unless_refused([&] { return engines::Editor{syntax, parts[2], "f"}; });
     if (!file) continue;
     const Json document = file->document();
-    Json value = ctk::value_at(document, key);
+    Json value = engines::value_at(document, key);
     value.is_array() ? value.push_back(text) : void(value = text);
     check_edit(*file, key, value);
 
-    if (syntax == ctk::Syntax::toml) {
-      const Json tidied = toml_tree(ctk::toml_without_new_empty_tables(parts[2], ""));
-      expect(ctk::differing_keys(tidied, document).empty(), "empty tables go without a setting");
+    if (syntax == engines::Syntax::toml) {
+      const Json tidied = toml_tree(engines::toml_without_new_empty_tables(parts[2], ""));
+      expect(engines::differing_keys(tidied, document).empty(),
+             "empty tables go without a setting");
     }
     // This must not be refused.
     if (!document.contains("new")) file->set({"new", "key"}, text);

@@ -1,8 +1,8 @@
 // Small texts about the host: procfs, the NVML probe's report, Tegra's CSV files, requirements.
 #include "common/mountinfo.hpp"
 #include "common/versions.hpp"
-#include "driver/tegra.hpp"
-#include "hook/cgroups.hpp"
+#include "driver/tegra/tegra.hpp"
+#include "hook/cgroup/cgroups.hpp"
 #include "planner/requirements.hpp"
 #include "tests/fuzz/target.hpp"
 

@@ -5,8 +5,8 @@
 
 #include "common/elf.hpp"
 #include "common/ld_cache.hpp"
-#include "hook/cuda_compat.hpp"
-#include "hook/loader_config.hpp"
+#include "hook/ldcache/cuda_compat.hpp"
+#include "hook/ldcache/loader_config.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/unit/elf_file.hpp"
 #include "tests/unit/temporary_folder.hpp"

@@ -1,12 +1,12 @@
 // What an engine sends to the NRI plugin.
-#include "ctk/nri/calls.hpp"
-#include "ctk/nri/frames.hpp"
+#include "installer/nri/calls.hpp"
+#include "installer/nri/frames.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace nvshim::fuzz {
 namespace {
 
-using namespace ctk::nri;
+using namespace nri;
 
 std::optional<std::vector<Frame>> read_frames(std::string_view bytes, std::size_t at_a_time) {
   return unless_refused([&] {

@@ -1,6 +1,6 @@
 #include "cdi-lib/parse.hpp"
 #include "cdi-lib/write.hpp"
-#include "ctk/transform.hpp"
+#include "driver/transform.hpp"
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
@@ -50,7 +50,7 @@ TEST_CASE("transforming moves one side's paths, by whole names") {
        .mounts = {{"/r/a", "/r/a"}, {"/rr/b", "/b"}},
        .hooks = {{"createContainer", "/r/h", {"/r/t::/r/l"}}, {"prestart", "/r/h", {"/r/x"}}}}};
   cdi::Spec host = original;
-  ctk::transform_root(host, "/r/", "/", ctk::Side::host);
+  driver::transform_root(host, "/r/", "/", driver::Side::host);
   CHECK(host.edits == cdi::Edits{.device_nodes = {{"/r/dev/x", "/dev/x"}},
                                  .mounts = {{"/a", "/r/a"}, {"/rr/b", "/b"}},
                                  .hooks = {{"createContainer", "/h", {"/r/t::/r/l"}},
@@ -58,7 +58,7 @@ TEST_CASE("transforming moves one side's paths, by whole names") {
   CHECK(host.version == "0.5.0");
 
   cdi::Spec container = original;
-  ctk::transform_root(container, "/r", "/n", ctk::Side::container);
+  driver::transform_root(container, "/r", "/n", driver::Side::container);
   CHECK(container.edits == cdi::Edits{.device_nodes = {{"/n/dev/x", "/r/dev/x"}},
                                       .mounts = {{"/r/a", "/n/a"}, {"/rr/b", "/b"}},
                                       .hooks = {{"createContainer", "/r/h", {"/n/t::/n/l"}},

@@ -6,11 +6,11 @@
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
-using commands::Given;
+using commands::Arguments;
 
 namespace {
 
-commands::Command tool(const std::function<int(const Given&)>& run) {
+commands::Command tool(const std::function<int(const Arguments&)>& run) {
   return {.names = "tool",
           .summary = "A tool",
           .example = "tool make a",
@@ -31,10 +31,10 @@ commands::Command tool(const std::function<int(const Given&)>& run) {
 // What the subcommand was given, as "option=value|value ... [operands]".
 std::string parsed(const std::string& line) {
   std::string text;
-  const auto describe = [&](const Given& given) {
-    for (const auto& [name, values] : given.options)
+  const auto describe = [&](const Arguments& args) {
+    for (const auto& [name, values] : args.options)
       text += fmt::format("{}={} ", name, join(values, "|"));
-    text += fmt::format("[{}]", join(given.operands, " "));
+    text += fmt::format("[{}]", join(args.operands, " "));
     return 7;
   };
   CHECK(commands::dispatch(tool(describe), split_list(line, ' ')) == 7);
@@ -43,7 +43,7 @@ std::string parsed(const std::string& line) {
 
 std::string printed(const std::string& line) {
   const auto dispatch_instead = [&] {
-    ::_exit(commands::dispatch(tool([](const Given&) { return 7; }), split_list(line, ' ')));
+    ::_exit(commands::dispatch(tool([](const Arguments&) { return 7; }), split_list(line, ' ')));
   };
   const Outcome outcome = run_program({.before_exec = dispatch_instead});
   CHECK(outcome.failure.empty());
@@ -54,7 +54,7 @@ std::string printed(const std::string& line) {
 
 TEST_CASE("options and operands") {
   struct Case {
-    std::string why, line, given;
+    std::string why, line, args;
   };
   const Case cases[] = {
       {"an alias", "mk a b", "[a b]"},
@@ -71,7 +71,7 @@ TEST_CASE("options and operands") {
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
-    CHECK(parsed(c.line) == c.given);
+    CHECK(parsed(c.line) == c.args);
   }
 }
 
@@ -91,7 +91,7 @@ TEST_CASE("a mistake on the command line names what is valid") {
   for (const Case& c : cases) {
     CAPTURE(c.line);
     const auto dispatch = [&] {
-      commands::dispatch(tool([](const Given&) { return 0; }), split_list(c.line, ' '));
+      commands::dispatch(tool([](const Arguments&) { return 0; }), split_list(c.line, ' '));
     };
     CHECK_THROWS_AS(dispatch(), commands::UsageError);
     check_has(error_of(dispatch), c.cause);
@@ -127,14 +127,14 @@ TEST_CASE("help and the version are printed instead of running anything") {
 }
 
 TEST_CASE("given values") {
-  const Given given{{{"id", {"0, 1", "2"}}}};
-  CHECK(given.value("id") == "2");
-  CHECK(given.value("other", "default") == "default");
-  CHECK(given.list("id") == Strings{"0", "1", "2"});
-  CHECK_FALSE(given.on("other"));
+  const Arguments args{{{"id", {"0, 1", "2"}}}};
+  CHECK(args.value("id") == "2");
+  CHECK(args.value("other", "default") == "default");
+  CHECK(args.list("id") == Strings{"0", "1", "2"});
+  CHECK_FALSE(args.on("other"));
 
   const auto is_on = [](const std::string& word) {
-    return Given{{{"switch", {word}}}}.on("switch");
+    return Arguments{{{"switch", {word}}}}.on("switch");
   };
   for (const std::string word : {"", "1", "t", "TRUE"}) CHECK(is_on(word));
   for (const std::string word : {"0", "F", "false"}) CHECK_FALSE(is_on(word));

@@ -1,18 +1,18 @@
-#include "planner/config.hpp"
+#include "config/config.hpp"
 
 #include "common/toml.hpp"
-#include "planner/config_keys.hpp"
+#include "config/keys.hpp"
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
-using planner::Config;
+using config::Config;
 
 namespace {
 
-planner::LoadedConfig parse(const std::string& text) {
-  return planner::parse_config({{"c.toml", text}});
+config::LoadedConfig parse(const std::string& text) {
+  return config::parse_config({{"c.toml", text}});
 }
-std::string fault_of(const planner::LoadedConfig& loaded) {
+std::string fault_of(const config::LoadedConfig& loaded) {
   return loaded.broken ? loaded.broken->what() : "(none)";
 }
 const std::string runtime_table = "[nvidia-container-runtime]\n";
@@ -21,9 +21,9 @@ const std::string envvar_key = "accept-nvidia-visible-devices-envvar-when-unpriv
 }  // namespace
 
 TEST_CASE("each key has a member of its own") {
-  for (const planner::ConfigKey& key : planner::config_keys()) {
-    CHECK(std::ranges::count(planner::config_keys(), key.member, &planner::ConfigKey::member) == 1);
-    CHECK(planner::find_config_key(key.full_name()) == &key);
+  for (const config::ConfigKey& key : config::config_keys()) {
+    CHECK(std::ranges::count(config::config_keys(), key.member, &config::ConfigKey::member) == 1);
+    CHECK(config::find_config_key(key.full_name()) == &key);
   }
 }
 
@@ -49,11 +49,11 @@ TEST_CASE("drop-ins apply in name order, key by key, even without the main file"
   folder.write("config.toml.d/20-b.toml", runtime_table + "mode = 'cdi'");
   folder.write("config.toml.d/10-a.toml", runtime_table + "mode = 'csv'\nruntimes = ['a']");
   folder.write("config.toml.d/30-c.toml.bak", "broken");
-  CHECK(planner::load_config(folder / "config.toml").config ==
+  CHECK(config::load_config(folder / "config.toml").config ==
         Config{.mode = "cdi", .runtimes = {"a"}});
 
   folder.write("config.toml", "disable-require = true\n" + runtime_table + "runtimes = ['x', 'y']");
-  CHECK(planner::load_config(folder / "config.toml").config ==
+  CHECK(config::load_config(folder / "config.toml").config ==
         Config{.disable_require = true, .mode = "cdi", .runtimes = {"a"}});
 }
 
@@ -109,14 +109,14 @@ TEST_CASE("a broken file still gives its runtimes, if they are certain") {
     CHECK(loaded.broken.has_value());
     CHECK((loaded.runtimes_certain ? join(loaded.config.runtimes, " ") : "uncertain") == c.second);
   }
-  CHECK(planner::parse_config(
+  CHECK(config::parse_config(
             {{"a", runtime_table + "runtimes = ["}, {"b", runtime_table + "runtimes = ['x']"}})
             .runtimes_certain);
 }
 
 TEST_CASE("a file past 1 MiB is refused") {
   const TemporaryFolder folder;
-  const auto loaded = planner::load_config(folder.write("c.toml", repeat("#\n", 524289)));
+  const auto loaded = config::load_config(folder.write("c.toml", repeat("#\n", 524289)));
   check_has(fault_of(loaded), "c.toml is larger than the limit of 1 MiB");
   CHECK_FALSE(loaded.runtimes_certain);
 }
@@ -130,7 +130,7 @@ TEST_CASE("an unknown key warns and suggests the nearest") {
 }
 
 TEST_CASE("a misplaced security key warns, and its stricter value holds") {
-  const auto tightened = planner::parse_config(
+  const auto tightened = config::parse_config(
       {{"a", "[nvidia-ctk]\n" + envvar_key + " = false"}, {"b", envvar_key + " = true"}});
   CHECK_FALSE(tightened.config.accept_envvar_when_unprivileged);
   check_has(join(tightened.warnings),

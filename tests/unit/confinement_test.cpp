@@ -1,4 +1,4 @@
-#include "hook/confinement.hpp"
+#include "hook/rootfs/confinement.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -6,7 +6,7 @@
 #include <csignal>
 #include <thread>
 
-#include "hook/file_changes.hpp"
+#include "hook/rootfs/file_changes.hpp"
 #include "tests/unit/test_image.hpp"
 
 namespace nvshim::hook {

@@ -1,6 +1,6 @@
-#include "hook/cuda_compat.hpp"
+#include "hook/ldcache/cuda_compat.hpp"
 
-#include "hook/library_cache.hpp"
+#include "hook/ldcache/library_cache.hpp"
 #include "tests/unit/test_image.hpp"
 
 namespace nvshim::hook {

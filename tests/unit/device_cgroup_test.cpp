@@ -1,8 +1,8 @@
-#include "hook/device_cgroup.hpp"
+#include "hook/cgroup/device_cgroup.hpp"
 
 #include "common/process.hpp"
-#include "hook/cgroups.hpp"
-#include "hook/systemd_unit.hpp"
+#include "hook/cgroup/cgroups.hpp"
+#include "hook/cgroup/systemd_unit.hpp"
 #include "tests/unit/support.hpp"
 
 namespace nvshim::hook {

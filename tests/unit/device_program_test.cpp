@@ -1,4 +1,4 @@
-#include "hook/device_program.hpp"
+#include "hook/cgroup/device_program.hpp"
 
 #include <array>
 

@@ -1,6 +1,6 @@
-#include "driver/nvml.hpp"
+#include "driver/nvml/report.hpp"
 #include "driver/procfs.hpp"
-#include "driver/tegra.hpp"
+#include "driver/tegra/tegra.hpp"
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;

@@ -1,10 +1,10 @@
-#include "ctk/editor.hpp"
+#include "engines/editor.hpp"
 
 #include <nlohmann/json.hpp>
 
+#include "config/config.hpp"
 #include "ctk/default_config.hpp"
-#include "ctk/toml_text.hpp"
-#include "planner/config.hpp"
+#include "engines/toml_text.hpp"
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
@@ -25,14 +25,14 @@ TEST_CASE("setting a key keeps every other byte") {
       {"a.b.c = 'new'\n", "a.b.c = 'new'\n"},
   };
   for (const auto& [before, after] : cases) {
-    ctk::Editor file{ctk::Syntax::toml, before, "f"};
+    engines::Editor file{engines::Syntax::toml, before, "f"};
     file.set({"a", "b", "c"}, "new");
     CHECK(file.text() == after);
   }
 }
 
 TEST_CASE("a value cannot smuggle in other keys") {
-  ctk::Editor file{ctk::Syntax::toml, "[t]\n", "f"};
+  engines::Editor file{engines::Syntax::toml, "[t]\n", "f"};
   file.set({"k"}, "x\"\nother = true");
   CHECK(file.document() == Json{{"k", "x\"\nother = true"}, {"t", Json::object()}});
 }
@@ -41,23 +41,23 @@ TEST_CASE("any ASCII character can be in a TOML key or value") {
   for (int code = 0; code < 128; ++code) {
     CAPTURE(code);
     const std::string text(1, static_cast<char>(code));
-    ctk::Editor file{ctk::Syntax::toml, "", "f"};
+    engines::Editor file{engines::Syntax::toml, "", "f"};
     file.set({text}, text);
     CHECK(file.get({text}) == text);
   }
 }
 
 TEST_CASE("an impossible edit changes nothing") {
-  ctk::Editor file{ctk::Syntax::toml, "a = 1\n[[t]]\n", "f"};
+  engines::Editor file{engines::Syntax::toml, "a = 1\n[[t]]\n", "f"};
   check_has(error_of([&] { file.set({"a", "b"}, true); }), "f: cannot change a.b");
   check_has(error_of([&] { file.set({"t", "b"}, true); }), "f: cannot change t.b");
   CHECK(file.text() == "a = 1\n[[t]]\n");
-  check_has(error_of([] { ctk::Editor(ctk::Syntax::toml, "\nx", "f"); }), "f:2: ");
+  check_has(error_of([] { engines::Editor(engines::Syntax::toml, "\nx", "f"); }), "f:2: ");
 }
 
 TEST_CASE("erasing takes a key, or a table with all below it") {
-  ctk::Editor file{ctk::Syntax::toml,
-                   "i = {a = 1, b = 2}\n# note\n[t]\na = 1\n[t.u]\nb = 2\n[v]\nc = 3\n", "f"};
+  engines::Editor file{engines::Syntax::toml,
+                       "i = {a = 1, b = 2}\n# note\n[t]\na = 1\n[t.u]\nb = 2\n[v]\nc = 3\n", "f"};
   file.erase({"t"});
   file.erase({"i", "a"});
   file.erase({"absent"});
@@ -72,8 +72,8 @@ TEST_CASE("the default config reads as the defaults, with or without its comment
         std::string{line.starts_with('#') && !line.starts_with("# ") ? line.substr(1) : line} +
         "\n";
   for (const std::string& file : {text, uncommented}) {
-    const auto loaded = planner::parse_config({{"c", file}});
-    CHECK(loaded.config == planner::Config{});
+    const auto loaded = config::parse_config({{"c", file}});
+    CHECK(loaded.config == config::Config{});
     CHECK(loaded.warnings.empty());
     CHECK_FALSE(loaded.broken.has_value());
   }
@@ -81,7 +81,7 @@ TEST_CASE("the default config reads as the defaults, with or without its comment
 
 TEST_CASE("a list gains and loses an item without losing its comments") {
   for (const std::string before : {"l = [\n  'a', # why\n]\n", "l = []\n", "l = ['a' , 'b']"}) {
-    ctk::Editor file{ctk::Syntax::toml, before, "f"};
+    engines::Editor file{engines::Syntax::toml, before, "f"};
     const Json old = file.get({"l"});
     Json longer = old;
     longer.push_back("new");
@@ -99,21 +99,21 @@ TEST_CASE("JSON is edited in its own indentation, and erasing gives the bytes ba
        "{\r\n\t\"z\" : \"}\\\"\",\r\n\t\"a\": {\r\n\t\t\"b\": 1\r\n\t}\r\n}\r\n"},
   };
   for (const auto& [before, after] : cases) {
-    ctk::Editor file{ctk::Syntax::json, before, "f"};
+    engines::Editor file{engines::Syntax::json, before, "f"};
     file.set({"a", "b"}, 1);
     CHECK(file.text() == after);
     file.erase({"a"});
     CHECK(file.text() == before);
   }
   for (const char* text : {"", R"({"a": null})", R"({"a":{"c":[{}],"b":2}})"}) {
-    ctk::Editor file{ctk::Syntax::json, text, "f"};
+    engines::Editor file{engines::Syntax::json, text, "f"};
     file.set({"a", "b"}, 1);
     CHECK(file.get({"a", "b"}) == 1);
   }
 }
 
 TEST_CASE("an empty table is tidied away, unless it is part of an array") {
-  CHECK(ctk::toml_without_new_empty_tables("a = 1\n\n[b]\n", "") == "a = 1\n");
+  CHECK(engines::toml_without_new_empty_tables("a = 1\n\n[b]\n", "") == "a = 1\n");
   for (const std::string text : {"[[a]]\n", "[[a]]\nb = 1\n[a.c]\n"})
-    CHECK(ctk::toml_without_new_empty_tables(text, "") == text);
+    CHECK(engines::toml_without_new_empty_tables(text, "") == text);
 }

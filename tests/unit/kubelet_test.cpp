@@ -75,11 +75,11 @@ TEST_CASE("requests are narrowed to the allocation, whatever they call the GPU")
       spec += fmt::format("    - {{path: /dev/nvidia{}, type: c, major: 195}}\n", node);
   }
   folder.write("gpu.yaml", spec);
-  const planner::LoadedConfig loaded{.config = {.accept_volume_mounts = true,
-                                                .mode = "cdi",
-                                                .spec_dirs = {folder.path()},
-                                                .require_kubelet_allocation = true,
-                                                .kubelet_checkpoint = folder / "checkpoint"}};
+  const config::LoadedConfig loaded{.config = {.accept_volume_mounts = true,
+                                               .mode = "cdi",
+                                               .spec_dirs = {folder.path()},
+                                               .require_kubelet_allocation = true,
+                                               .kubelet_checkpoint = folder / "checkpoint"}};
   const auto granted = [&](const planner::Container& container) {
     std::string nodes;
     for (const auto& node : planner::make_plan(container, loaded).edits.device_nodes)

@@ -1,4 +1,4 @@
-#include "hook/library_cache.hpp"
+#include "hook/ldcache/library_cache.hpp"
 
 #include <fcntl.h>
 #include <sys/utsname.h>

@@ -1,4 +1,4 @@
-#include "hook/loader_config.hpp"
+#include "hook/ldcache/loader_config.hpp"
 
 #include "tests/unit/test_image.hpp"
 

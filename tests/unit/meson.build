@@ -11,6 +11,6 @@ unit_tests = executable('unit-tests',
         'kubelet_test.cpp', 'state_test.cpp', 'wishes_test.cpp',
         'device_cgroup_test.cpp', 'device_program_test.cpp', 'nri_test.cpp',
         'properties_test.cpp', 'registration_property_test.cpp'),
-  dependencies: [doctest_dep, ctk_dep],
+  dependencies: [doctest_dep, ctk_dep, installer_dep],
   cpp_args: ['-O0', '-U_FORTIFY_SOURCE', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS'])
 test('unit', unit_tests)

@@ -4,12 +4,12 @@
 
 #include <future>
 
-#include "ctk/nri/calls.hpp"
-#include "ctk/nri/devices.hpp"
-#include "ctk/nri/frames.hpp"
+#include "installer/nri/calls.hpp"
+#include "installer/nri/devices.hpp"
+#include "installer/nri/frames.hpp"
 #include "tests/unit/support.hpp"
 
-namespace nvshim::ctk::nri {
+namespace nvshim::nri {
 namespace {
 
 using namespace std::string_literals;
@@ -197,4 +197,4 @@ TEST_CASE("NRI: engines that would ignore our devices are recognised") {
 }
 
 }  // namespace
-}  // namespace nvshim::ctk::nri
+}  // namespace nvshim::nri

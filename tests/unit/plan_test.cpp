@@ -10,7 +10,7 @@ const std::string management = "management.nvidia.com/gpu";
 
 struct Node {
   TemporaryFolder specs;
-  planner::LoadedConfig loaded{
+  config::LoadedConfig loaded{
       .config = {.accept_volume_mounts = true, .mode = "cdi", .spec_dirs = {specs.path()}}};
 
   Node() { add("gpu", "nvidia.com/gpu", {{"0", 0}, {"1", 1}, {"GPU-a", 0}, {"GPU-b", 1}}); }
@@ -179,7 +179,7 @@ TEST_CASE_FIXTURE(Node, "only NVIDIA's hooks that have no env are given one") {
 }
 
 TEST_CASE("a broken config refuses whatever might be a request, and nothing else") {
-  const auto loaded = planner::parse_config({{"c.toml", "swarm-resource = 'SWARM'\noops"}});
+  const auto loaded = config::parse_config({{"c.toml", "swarm-resource = 'SWARM'\noops"}});
   for (const Container& container :
        std::vector<Container>{{visible("0")},
                               {{{"SWARM", "0"}}},

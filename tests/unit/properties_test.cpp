@@ -126,7 +126,7 @@ struct Asking {
   }
 
   // By docs/device-requests.md.
-  Strings ids_that_count(const planner::Config& config) const {
+  Strings ids_that_count(const config::Config& config) const {
     if (!by_annotation.empty()) return by_annotation;
     if (contains(by_mount, "void")) return {};
     if (config.accept_volume_mounts && !by_mount.empty()) return by_mount;
@@ -136,7 +136,7 @@ struct Asking {
 };
 
 // The GPUs that the container has a node or a cgroup rule for. A refusal gives none.
-Minors gpus_given(const planner::Container& container, const planner::Config& config) {
+Minors gpus_given(const planner::Container& container, const config::Config& config) {
   oci::Spec spec{"{}", "config.json"};
   try {
     planner::apply_plan(planner::make_plan(container, {.config = config}), spec);
@@ -202,12 +202,12 @@ TEST_CASE("property: no request yields a GPU that was not asked for, or not allo
   for (unsigned seed = 0; seed < 400; ++seed) {
     CAPTURE(seed);
     Random random{seed};
-    const planner::Config config{.accept_envvar_when_unprivileged = random.coin(),
-                                 .accept_volume_mounts = random.coin(),
-                                 .mode = "cdi",
-                                 .spec_dirs = {folder / "cdi"},
-                                 .require_kubelet_allocation = random.below(3) == 0,
-                                 .kubelet_checkpoint = checkpoint};
+    const config::Config config{.accept_envvar_when_unprivileged = random.coin(),
+                                .accept_volume_mounts = random.coin(),
+                                .mode = "cdi",
+                                .spec_dirs = {folder / "cdi"},
+                                .require_kubelet_allocation = random.below(3) == 0,
+                                .kubelet_checkpoint = checkpoint};
     const Asking asking{random.coin() ? random_ids(random) : Strings{}, random_ids(random),
                         random_ids(random), random.below(4) == 0};
     planner::Container container = asking.container();

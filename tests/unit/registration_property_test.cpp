@@ -1,7 +1,7 @@
 // Configure, then remove, on seeded random files of each engine.
 #include <map>
 
-#include "ctk/engines/registration.hpp"
+#include "engines/registration.hpp"
 #include "tests/unit/random.hpp"
 #include "tests/unit/support.hpp"
 
@@ -9,7 +9,7 @@ using namespace nvshim;
 
 namespace {
 
-using ctk::operator+;  // NOLINT(misc-unused-using-decls)
+using engines::operator+;  // NOLINT(misc-unused-using-decls)
 using Tree = std::map<std::string, std::string>;
 
 // Every file and folder, with its mode and its bytes.
@@ -89,7 +89,7 @@ TEST_CASE("property: configure, then remove, restores the bytes") {
       CAPTURE(seed);
       Random random{seed};
       const TemporaryFolder node;
-      ctk::Registration registration{.config = node / "etc/config", .executable = program};
+      engines::Registration registration{.config = node / "etc/config", .executable = program};
       if (engine != "docker") registration.drop_in = random.one_of({"", node / "etc/d/99.toml"});
       if (random.below(5) > 0)
         std::filesystem::permissions(node.write("etc/config", row.second(random)),
@@ -103,10 +103,10 @@ TEST_CASE("property: configure, then remove, restores the bytes") {
           registration.handlers.push_back({"other", "/bin/nvidia-container-runtime.cdi"});
         registration.default_handler = random.one_of({"", "nvidia"});
         registration.enable_cdi = random.coin();
-        ctk::commit(ctk::register_with(engine, registration));
+        engines::commit(engines::register_with(engine, registration));
       }
       CHECK(tree_of(node) != before);
-      ctk::commit(ctk::unregister_from(engine, registration));
+      engines::commit(engines::unregister_from(engine, registration));
       CHECK(tree_of(node) == before);
     }
   }

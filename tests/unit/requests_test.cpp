@@ -2,7 +2,7 @@
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
-using planner::Config;
+using config::Config;
 using planner::Container;
 
 namespace {

@@ -125,7 +125,7 @@ TEST_CASE("a container's requirements") {
     std::string why;
     oci::StringMap env;
     Strings expressions;
-    planner::Config config;
+    config::Config config;
   };
   const Case cases[] = {
       {"none", {{"PATH", "/bin"}, {"NVIDIA_REQUIRE_A", ""}}, {}},

@@ -3,7 +3,7 @@
 
 #include "common/ld_cache.hpp"
 #include "common/limits.hpp"
-#include "hook/mounts.hpp"
+#include "hook/rootfs/mounts.hpp"
 #include "tests/unit/elf_file.hpp"
 #include "tests/unit/support.hpp"
 

@@ -4,7 +4,7 @@
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
-using planner::Config;
+using config::Config;
 using planner::Container;
 
 namespace {
@@ -13,7 +13,7 @@ oci::StringMap asking(const std::string& names) { return {{"NVIDIA_DRIVER_CAPABI
 oci::StringMap channels(const std::string& ids) { return {{"NVIDIA_IMEX_CHANNELS", ids}}; }
 
 std::string granted(const oci::StringMap& env, const Config& config, bool strict) {
-  return join(driver::capability_names(planner::capabilities_of({env}, config, strict)), ",");
+  return join(capability::names(planner::capabilities_of({env}, config, strict)), ",");
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ TEST_CASE("IMEX channels") {
     CHECK(notes_at(log::Level::warning, notes).empty() != c.warns);
   }
   for (const std::string id : {"x", "-1", "1.5", "../0", "4294967296"})
-    check_has(error_of([&] { planner::parse_imex_channels({id}); }), "unknown device");
+    check_has(error_of([&] { driver::parse_imex_channels({id}); }), "unknown device");
 }
 
 TEST_CASE("managing MIG takes privilege and the value all") {

@@ -1,0 +1,96 @@
+// config.toml and its drop-ins.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace nvshim::config {
+
+// Each member is the key of that name (config_keys.cpp), at its default.
+struct Config {
+  bool accept_envvar_when_unprivileged = true;
+  bool accept_volume_mounts = false;
+  std::string swarm_resource;
+  bool disable_require = false;
+  std::string supported_driver_capabilities = "compat32,compute,display,graphics,ngx,utility,video";
+
+  // [nvidia-container-cli]
+  std::string driver_root;
+  std::string cli_path;
+  Strings cli_environment;
+  std::string cli_debug;
+  std::string ldcache;
+  std::string ldconfig = "@/sbin/ldconfig";
+  bool load_kmods = true;
+  bool no_pivot = false;
+  bool no_cgroups = false;
+  std::string cli_user;
+
+  // [nvidia-container-runtime] and its modes
+  std::string runtime_debug = "/dev/null";
+  std::string log_level = "info";
+  std::string mode = "auto";
+  Strings runtimes = {"runc", "crun"};
+  std::string default_kind = "nvidia.com/gpu";
+  Strings annotation_prefixes = {"cdi.k8s.io/"};
+  Strings spec_dirs = {"/etc/cdi", "/var/run/cdi"};
+  Strings nvcdi_feature_flags;
+  Strings nvcdi_disable_hooks;
+  std::string csv_mount_spec_path = "/etc/nvidia-container-runtime/host-files-for-container.d";
+  std::string csv_compat_container_root;
+  std::string cuda_compat_mode = "ldconfig";
+
+  // [nvidia-container-runtime-hook] and [nvidia-ctk]
+  std::string hook_path = "nvidia-container-runtime-hook";
+  bool skip_mode_detection = false;
+  std::string ctk_path = "nvidia-ctk";
+
+  // [features]
+  bool allow_cuda_compat_libs_from_container = false;
+  bool allow_ldconfig_from_container = false;
+  bool allow_unknown_oci_spec_fields = false;
+  bool disable_cuda_compat_lib_hook = false;
+  bool disable_imex_channel_creation = false;
+  bool ignore_imex_channel_requests = false;
+  bool no_additional_gids_for_device_nodes = false;
+
+  // [nvshim], which upstream ignores
+  Strings library_search_paths;
+  bool enforce_requirements = false;
+  bool forward_without_driver = false;
+  bool require_kubelet_allocation = false;
+  std::string kubelet_checkpoint = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint";
+
+  bool operator==(const Config&) const = default;
+};
+
+// Loading never throws, because a broken file must not stop containers that have no use for it.
+struct LoadedConfig {
+  std::string path;
+  Config config;                // everything that could be read
+  std::optional<Error> broken;  // the first fault, as file:line and cause
+  bool runtimes_certain = true;
+  Strings warnings;
+};
+
+struct ConfigFile {
+  std::string path;
+  std::string text;
+};
+
+// Where the installer puts the config for the programs in `folder`.
+std::string config_path_beside(const std::string& folder);
+// $NVIDIA_CTK_CONFIG_FILE_PATH, else the installer's file beside this program, else the usual name
+// under $XDG_CONFIG_HOME or /etc.
+std::string default_config_path();
+// Reads `path`, then `path`.d/*.toml in name order. Without any of them it gives the defaults.
+LoadedConfig load_config(const std::string& path);
+// A later file overrides an earlier one, key by key.
+LoadedConfig parse_config(const std::vector<ConfigFile>& files);
+
+}  // namespace nvshim::config

@@ -1,0 +1,164 @@
+#include "config/keys.hpp"
+
+#include <array>
+
+#include "cdi-lib/names.hpp"
+#include "config/capabilities.hpp"
+
+namespace nvshim::config {
+namespace {
+
+constexpr std::string_view top;
+constexpr std::string_view cli = "nvidia-container-cli";
+constexpr std::string_view runtime = "nvidia-container-runtime";
+constexpr std::string_view cdi_mode = "nvidia-container-runtime.modes.cdi";
+constexpr std::string_view jit_mode = "nvidia-container-runtime.modes.jit-cdi";
+constexpr std::string_view csv_mode = "nvidia-container-runtime.modes.csv";
+constexpr std::string_view legacy_mode = "nvidia-container-runtime.modes.legacy";
+constexpr std::string_view hook = "nvidia-container-runtime-hook";
+constexpr std::string_view ctk = "nvidia-ctk";
+constexpr std::string_view features = "features";
+constexpr std::string_view own = "nvshim";
+
+constexpr ConfigKey security(std::string_view table, std::string_view name, bool Config::*member,
+                             bool stricter) {
+  return {table, name, member, {}, stricter};
+}
+
+constexpr auto keys = std::to_array<ConfigKey>({
+    security(top, "accept-nvidia-visible-devices-as-volume-mounts", &Config::accept_volume_mounts,
+             false),
+    security(top, "accept-nvidia-visible-devices-envvar-when-unprivileged",
+             &Config::accept_envvar_when_unprivileged, false),
+    security(top, "disable-require", &Config::disable_require, false),
+    {top, "supported-driver-capabilities", &Config::supported_driver_capabilities},
+    {top, "swarm-resource", &Config::swarm_resource},
+
+    {cli, "debug", &Config::cli_debug},
+    {cli, "environment", &Config::cli_environment},
+    {cli, "ldcache", &Config::ldcache},
+    {cli, "ldconfig", &Config::ldconfig},
+    {cli, "load-kmods", &Config::load_kmods},
+    {cli, "no-cgroups", &Config::no_cgroups},
+    {cli, "no-pivot", &Config::no_pivot},
+    {cli, "path", &Config::cli_path},
+    {cli, "root", &Config::driver_root},
+    {cli, "user", &Config::cli_user},
+
+    {runtime, "debug", &Config::runtime_debug},
+    {runtime, "log-level", &Config::log_level},
+    {runtime, "mode", &Config::mode, "auto, cdi, csv, jit-cdi, legacy"},
+    {runtime, "runtimes", &Config::runtimes},
+    {cdi_mode, "annotation-prefixes", &Config::annotation_prefixes},
+    {cdi_mode, "default-kind", &Config::default_kind},
+    {cdi_mode, "spec-dirs", &Config::spec_dirs},
+    {csv_mode, "compat-container-root", &Config::csv_compat_container_root},
+    {csv_mode, "mount-spec-path", &Config::csv_mount_spec_path},
+    {jit_mode, "nvcdi-disable-hooks", &Config::nvcdi_disable_hooks},
+    {jit_mode, "nvcdi-feature-flags", &Config::nvcdi_feature_flags},
+    {legacy_mode, "cuda-compat-mode", &Config::cuda_compat_mode, "ldconfig, mount, hook, disabled"},
+
+    {hook, "path", &Config::hook_path},
+    {hook, "skip-mode-detection", &Config::skip_mode_detection},
+    {ctk, "path", &Config::ctk_path},
+
+    security(features, "allow-cuda-compat-libs-from-container",
+             &Config::allow_cuda_compat_libs_from_container, false),
+    security(features, "allow-ldconfig-from-container", &Config::allow_ldconfig_from_container,
+             false),
+    {features, "allow-unknown-oci-spec-fields", &Config::allow_unknown_oci_spec_fields},
+    {features, "disable-cuda-compat-lib-hook", &Config::disable_cuda_compat_lib_hook},
+    security(features, "disable-imex-channel-creation", &Config::disable_imex_channel_creation,
+             true),
+    security(features, "ignore-imex-channel-requests", &Config::ignore_imex_channel_requests, true),
+    security(features, "no-additional-gids-for-device-nodes",
+             &Config::no_additional_gids_for_device_nodes, true),
+
+    {own, "library-search-paths", &Config::library_search_paths},
+    security(own, "enforce-requirements", &Config::enforce_requirements, true),
+    security(own, "require-kubelet-allocation", &Config::require_kubelet_allocation, true),
+    {own, "forward-without-driver", &Config::forward_without_driver},
+    {own, "kubelet-checkpoint", &Config::kubelet_checkpoint},
+});
+
+[[noreturn]] void refuse(const ConfigKey& key, std::string_view expected) {
+  throw Error{fmt::format("{} must be {}", key.name, expected)};
+}
+
+void convert(const ConfigKey& key, const TomlValue& value, bool& flag) {
+  const auto* text = std::get_if<std::string>(&value);
+  const std::string word = text ? lowercase(trim(*text)) : "";
+  if (const bool* given = std::get_if<bool>(&value))
+    flag = *given;
+  else if (word == "true" || word == "false")
+    flag = word == "true";
+  else
+    refuse(key, "true or false");
+}
+
+void convert(const ConfigKey& key, const TomlValue& value, std::string& text) {
+  const auto* given = std::get_if<std::string>(&value);
+  if (!given || contains(*given, '\0')) refuse(key, "a string in quotes");
+  if (key.name == "default-kind" && given->empty()) return;
+  if (key.name == "default-kind" && !cdi::is_valid_kind(*given))
+    refuse(key, "vendor/class, such as nvidia.com/gpu, not " + printable(*given));
+  if (key.name == "supported-driver-capabilities" &&
+      !std::ranges::all_of(split_list(*given), [](const std::string& name) {
+        return capability::parse(name).has_value();
+      }))
+    refuse(key, fmt::format("all, or some of {}", join(capability::names(capability::all), ",")));
+  if (key.choices.empty()) {
+    text = *given;
+    return;
+  }
+  // Tools that write every key leave "" for one that was never set. The default comes first.
+  const Strings choices = split_list(key.choices);
+  const std::string choice = given->empty() ? choices.front() : lowercase(trim(*given));
+  if (!contains(choices, choice))
+    refuse(key, fmt::format("one of {}, not {}", key.choices, printable(*given)));
+  text = choice;
+}
+
+void convert(const ConfigKey& key, const TomlValue& value, Strings& list) {
+  if (const auto* given = std::get_if<Strings>(&value))
+    list = *given;
+  else if (const auto* single = std::get_if<std::string>(&value))
+    list = single->empty() ? Strings{} : Strings{*single};
+  else
+    refuse(key, R"(a list of strings, such as ["a", "b"])");
+}
+
+}  // namespace
+
+std::string ConfigKey::full_name() const {
+  return table.empty() ? std::string{name} : fmt::format("{}.{}", table, name);
+}
+
+std::span<const ConfigKey> config_keys() { return keys; }
+
+const ConfigKey* find_config_key(std::string_view full_name) {
+  const std::size_t dot = full_name.rfind('.');
+  const std::string_view table = full_name.substr(0, dot == std::string_view::npos ? 0 : dot);
+  for (const ConfigKey& key : keys)
+    if (equals_ignoring_case(key.name, full_name.substr(dot + 1)) &&
+        equals_ignoring_case(key.table, table))
+      return &key;
+  return nullptr;
+}
+
+const ConfigKey& nearest_config_key(std::string_view full_name) {
+  Strings names;
+  for (const ConfigKey& key : keys) names.emplace_back(key.name);
+  const std::string name = nearest(lowercase(full_name.substr(full_name.rfind('.') + 1)), names);
+  // Some names, such as path, are in several tables.
+  Strings full_names;
+  for (const ConfigKey& key : keys)
+    if (key.name == name) full_names.push_back(key.full_name());
+  return *find_config_key(nearest(full_name, full_names));
+}
+
+void assign(Config& config, const ConfigKey& key, const TomlValue& value) {
+  std::visit([&](auto member) { convert(key, value, config.*member); }, key.member);
+}
+
+}  // namespace nvshim::config

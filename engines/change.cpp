@@ -1,0 +1,275 @@
+#include "engines/change.hpp"
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "common/error.hpp"
+#include "common/files.hpp"
+#include "common/limits.hpp"
+#include "common/log.hpp"
+#include "common/paths.hpp"
+#include "common/process.hpp"
+#include "engines/diff.hpp"
+#include "engines/toml_text.hpp"
+
+namespace nvshim::engines {
+namespace {
+
+constexpr int record_format = 1;
+
+// What we know of one file that we changed.
+struct Entry {
+  std::string path;
+  Syntax syntax = Syntax::toml;
+  bool created = false;
+  std::string original;
+  std::string written;
+  // The record is written first, so after a kill the file may still hold this.
+  Contents replaced;
+
+  bool is_unedited(const Contents& now) const { return now && (now == written || now == replaced); }
+};
+
+struct Record {
+  std::vector<Entry> files;
+  Strings created_folders;
+};
+
+std::string record_path(const std::string& anchor) { return anchor + ".nvshim-undo"; }
+
+// A file may hold bytes that JSON cannot, so each is stored as the character of that number.
+std::string as_latin1_text(std::string_view bytes) {
+  std::string text;
+  for (const char c : bytes) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte > 0x7f) text += static_cast<char>(0xc0 | byte >> 6);
+    text += static_cast<char>(byte > 0x7f ? 0x80 | (byte & 0x3f) : byte);
+  }
+  return text;
+}
+
+std::string latin1_bytes(const std::string& text) {
+  std::string bytes;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto lead = static_cast<unsigned char>(text[i]);
+    bytes += static_cast<char>(lead > 0x7f ? lead << 6 | (text.at(++i) & 0x3f) : lead);
+  }
+  return bytes;
+}
+
+Record read_record(const std::string& anchor) {
+  const Contents text = read_file_if_present(record_path(anchor), max_document_size);
+  if (!text) return {};
+  try {
+    const Json from = parse_json(*text, RepeatedKeys::refuse);
+    if (from.at("format") != record_format) throw Error{"a newer release wrote it"};
+    Record record{.created_folders = from.at("createdFolders")};
+    for (const Json& file : from.at("files"))
+      record.files.push_back(
+          {file.at("path"), file.at("syntax") == "json" ? Syntax::json : Syntax::toml,
+           file.at("created"), latin1_bytes(file.at("original")), latin1_bytes(file.at("written")),
+           file.contains("replaced") ? latin1_bytes(file.at("replaced")) : Contents{}});
+    return record;
+  } catch (const std::exception& error) {
+    throw Error{
+        fmt::format("{} cannot be read: {:.200}", printable(record_path(anchor)), error.what()),
+        Remedy{"delete it; --remove then no longer knows of earlier changes"}};
+  }
+}
+
+std::string format_record(const Record& record) {
+  Json files = Json::array();
+  for (const Entry& entry : record.files) {
+    files.push_back({{"path", entry.path},
+                     {"syntax", entry.syntax == Syntax::json ? "json" : "toml"},
+                     {"created", entry.created},
+                     {"original", as_latin1_text(entry.original)},
+                     {"written", as_latin1_text(entry.written)}});
+    if (entry.replaced) files.back()["replaced"] = as_latin1_text(*entry.replaced);
+  }
+  return dump_json({{"format", record_format},
+                    {"createdFolders", record.created_folders},
+                    {"files", files}}) +
+         "\n";
+}
+
+// Reverts what differs between `original` and `written` at `key`, where it still is as written.
+void revert(Editor& file, const Strings& key, const Json& original, const Json& written) {
+  if (original == written) return;
+  Json now = file.get(key);
+  if (!key.empty() && original.is_null() && differing_keys(now, written).empty())
+    return file.erase(key);
+  if (now.is_object() && written.is_object()) {
+    for (const auto& [name, member] : written.get_ref<const Json::object_t&>())
+      revert(file, key + Strings{name}, value_at(original, {name}), member);
+  } else if (now == written) {
+    file.set(key, original);
+  } else if (now.is_array() && written.is_array()) {
+    std::erase_if(now.get_ref<Json::array_t&>(), [&](const Json& item) {
+      return contains(written, item) && !contains(original, item);
+    });
+    file.set(key, now);
+  }
+}
+
+Contents without_our_change(const Entry& entry, const Contents& now) {
+  if (!now || entry.is_unedited(now)) return !now || entry.created ? Contents{} : entry.original;
+  Editor file{entry.syntax, *now, entry.path};
+  revert(file, {}, Editor{entry.syntax, entry.original, entry.path}.document(),
+         Editor{entry.syntax, entry.written, entry.path}.document());
+  return entry.syntax == Syntax::toml ? toml_without_new_empty_tables(file.text(), entry.original)
+                                      : file.text();
+}
+
+Record record_after(const Change& change) {
+  Record record = read_record(change.anchor);
+  for (const FileEdit& edit : change.edits) {
+    if (edit.before == edit.after || !edit.after || edit.is_backup) continue;
+    auto known = std::ranges::find(record.files, edit.path, &Entry::path);
+    const Contents original =
+        known == record.files.end() ? edit.before : without_our_change(*known, edit.before);
+    if (known == record.files.end()) known = record.files.emplace(record.files.end());
+    const bool created = edit.skeleton || !original;
+    const std::string skeleton = edit.skeleton.value_or(known->created ? known->original : "");
+    *known = {edit.path,   edit.syntax, created, created ? skeleton : *original,
+              *edit.after, edit.before};
+    for (std::string folder = parent_path(edit.path); !exists(folder); folder = parent_path(folder))
+      append_new(record.created_folders, folder);
+  }
+  for (std::string folder = parent_path(change.anchor); !exists(folder);
+       folder = parent_path(folder))
+    append_new(record.created_folders, folder);
+  // Children before parents.
+  std::ranges::sort(record.created_folders, std::greater{});
+  return record;
+}
+
+// The new file is made beside the anchor, because CRI-O reads whatever lies among its drop-ins.
+void put(const std::string& path, const Contents& contents, const std::string& anchor) {
+  if (contents) {
+    make_folders(parent_path(path));
+    replace_file(path, *contents,
+                 {.mode_if_new = path == record_path(anchor) ? mode_t{0600} : mode_t{0644},
+                  .durable = true,
+                  .work_folder = parent_path(anchor)});
+  } else if (::unlink(path.c_str()) < 0 && !means_absent(errno)) {
+    throw_errno("removing {}", printable(path));
+  }
+}
+
+}  // namespace
+
+bool Change::is_empty() const {
+  return std::ranges::all_of(edits, [](const FileEdit& edit) { return edit.before == edit.after; });
+}
+
+Contents read_engine_file(const std::string& path) {
+  return read_file_if_present(path, max_config_size);
+}
+
+bool is_untouched(const std::string& anchor, const std::string& path) {
+  return std::ranges::any_of(read_record(anchor).files, [&](const Entry& entry) {
+    return entry.path == path && entry.created && entry.is_unedited(read_engine_file(path));
+  });
+}
+
+bool is_on_record(const std::string& anchor, const std::string& path) {
+  return std::ranges::count(read_record(anchor).files, path, &Entry::path) > 0;
+}
+
+Contents without_our_changes(const std::string& anchor, const std::string& path) {
+  for (const Entry& entry : read_record(anchor).files)
+    if (entry.path == path) return without_our_change(entry, read_engine_file(path));
+  return read_engine_file(path);
+}
+
+Change undo(const std::string& anchor) {
+  Change change{.anchor = anchor, .undoes = true};
+  std::vector<Entry> files = read_record(anchor).files;
+  std::ranges::reverse(files);
+  for (const Entry& entry : files) {
+    const Contents now = read_engine_file(entry.path);
+    change.edits.push_back({entry.path, entry.syntax, now, without_our_change(entry, now)});
+    if (now && !entry.is_unedited(now))
+      change.warnings.push_back(printable(entry.path) + " has been edited since; those edits stay");
+    constexpr std::string_view ours = "nvidia-container-runtime";
+    if (cut(change.edits.back().after.value_or(""), ours) && !cut(entry.original, ours))
+      change.warnings.push_back(
+          printable(entry.path) +
+          " still names our runtime; take it out by hand before you uninstall");
+  }
+  return change;
+}
+
+Change reversal(const Change& change) {
+  Change back{.anchor = change.anchor, .undoes = !exists(record_path(change.anchor))};
+  for (const FileEdit& edit : change.edits)
+    if (!edit.is_backup) back.edits.push_back({edit.path, edit.syntax, edit.after, edit.before});
+  std::ranges::reverse(back.edits);
+  return back;
+}
+
+std::string diff_of(const Change& change) {
+  std::string text;
+  for (const FileEdit& edit : change.edits)
+    text += unified_diff(edit.path, edit.before, edit.after);
+  return text;
+}
+
+void commit(const Change& change) {
+  if (change.is_empty() && !change.undoes) return;
+  const Record record = record_after(change);
+  const std::string kept_at = record_path(change.anchor);
+  const FileEdit record_edit{.path = kept_at,
+                             .before = read_file_if_present(kept_at, max_document_size),
+                             .after = change.undoes ? Contents{} : format_record(record)};
+  // The record exists whenever a change does, wherever we are killed.
+  std::vector<FileEdit> edits = change.edits;
+  edits.insert(change.undoes ? edits.end() : edits.begin(), record_edit);
+  std::erase_if(edits, [](const FileEdit& edit) { return edit.before == edit.after; });
+  const auto remove_empty_folders = [&] {
+    for (const std::string& folder : record.created_folders) ::rmdir(folder.c_str());
+  };
+
+  for (auto edit = edits.begin(); edit != edits.end(); ++edit) {
+    try {
+      if (read_file_if_present(edit->path, max_document_size) != edit->before)
+        throw Error{printable(edit->path) + " was changed by somebody else meanwhile",
+                    Remedy{"try again"}};
+      // Once the record has gone, no later run knows of these folders.
+      if (change.undoes && edit->path == kept_at) remove_empty_folders();
+      put(edit->path, edit->after, change.anchor);
+    } catch (const Error&) {
+      while (edit != edits.begin()) {
+        --edit;
+        put(edit->path, edit->before, change.anchor);
+      }
+      remove_empty_folders();
+      throw;
+    }
+  }
+  if (change.undoes) remove_empty_folders();
+}
+
+Stage::Stage() {
+  const std::string base = environment_variable("TMPDIR");
+  path_ = join_path(base.starts_with('/') ? base : "/tmp", "nvshim-XXXXXX");
+  if (!::mkdtemp(path_.data())) throw_errno("creating a folder like {}", printable(path_));
+}
+
+Stage::~Stage() {
+  try {
+    for (const std::string& name : list_folder(path_)) ::unlink(join_path(path_, name).c_str());
+    ::rmdir(path_.c_str());
+  } catch (const Error& error) {
+    log::warning(error.what());
+  }
+}
+
+std::string Stage::put(const std::string& name, std::string_view contents) const {
+  std::string path = join_path(path_, name);
+  replace_file(path, contents);
+  return path;
+}
+
+}  // namespace nvshim::engines

@@ -1,0 +1,62 @@
+// Registering our runtime with a container engine. Each engine's file works out and checks the
+// change; change.cpp carries it out.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/error.hpp"
+#include "engines/change.hpp"
+
+namespace nvshim::engines {
+
+struct Handler {
+  std::string name;
+  std::string program;
+};
+
+struct Registration {
+  std::string config;                  // empty for the engine's usual file
+  std::optional<std::string> drop_in;  // "" to edit `config` itself; unset for the usual one
+  std::string executable;              // the engine's own program; empty to look for it
+  std::vector<Handler> handlers;
+  std::string default_handler;  // empty to leave the default alone
+  bool enable_cdi = false;
+  Strings passed_annotations;  // patterns that containerd is to pass on to the handlers
+  bool ask_running_engine = false;
+  bool may_go_unanswered = false;  // the files then stand in for the running engine
+  // This is the whole registration, not an addition. It replaces our earlier ones, and a drop-in
+  // that NVIDIA's installer left for the same programs.
+  bool replaces_earlier = false;
+};
+
+// A file that only its owner can change, and what to add to it.
+struct ManualEdit : Error {
+  ManualEdit(const Error& error, std::string to_add) : Error{error}, lines{std::move(to_add)} {}
+  std::string lines;
+};
+
+// These write nothing. What they return has passed the engine's own check, if it has one here.
+// `engine` is containerd, crio or docker.
+Change register_with(const std::string& engine, const Registration& registration);
+Change unregister_from(const std::string& engine, const Registration& registration);
+
+Change register_with_containerd(const Registration& asked);
+Change register_with_crio(const Registration& registration);
+Change register_with_docker(const Registration& registration);
+Change unregister_from_containerd(const Registration& registration);
+Change unregister_from_crio(const Registration& registration);
+Change unregister_from_docker(const Registration& registration);
+
+inline constexpr const char* containerd_drop_in = "/etc/containerd/conf.d/99-nvidia.toml";
+inline constexpr const char* crio_config = "/etc/crio/crio.conf";
+inline constexpr const char* docker_config = "/etc/docker/daemon.json";
+
+// What CRI-O's usual files say, merged.
+Json crio_settings();
+
+// The hooks.d file that has CRI-O and Podman run the prestart hook.
+std::string oci_hook_text(const std::string& hook_program);
+
+}  // namespace nvshim::engines

@@ -1,0 +1,23 @@
+// Writing TOML, and the splices that Editor tries on a valid TOML text.
+#pragma once
+
+#include <string>
+
+#include "common/json.hpp"
+#include "common/text.hpp"
+
+namespace nvshim::engines {
+
+std::string toml_key(const Strings& key);
+// On one line.
+std::string toml_value(const Json& value);
+
+// `wanted` is the whole document after the edit. The plainest way comes first; which ones are valid
+// depends on how the file made the key's tables.
+Strings toml_ways_to_set(const std::string& text, const Strings& key, const Json& wanted);
+std::string toml_without(const std::string& text, const Strings& key, const Json& wanted);
+
+// Without the headers that have nothing below them and that `original` does not have.
+std::string toml_without_new_empty_tables(std::string text, const std::string& original);
+
+}  // namespace nvshim::engines

@@ -1,0 +1,126 @@
+#include "hook/cgroup/cgroups.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "common/error.hpp"
+#include "common/files.hpp"
+#include "common/limits.hpp"
+#include "common/mountinfo.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+// The part of `path` below `top`, if it is there. Cgroups outside our cgroup namespace begin with
+// "/..", so these paths must not be cleaned.
+std::optional<std::string_view> part_below(std::string_view top, std::string_view path) {
+  if (top == "/") top = "";
+  if (!path.starts_with(top)) return std::nullopt;
+  path.remove_prefix(top.size());
+  if (!path.empty() && path.front() != '/') return std::nullopt;
+  if (contains(split(path, '/'), "..")) return std::nullopt;
+  return path;
+}
+
+// "slice:prefix:name" asks for prefix-name.scope. crun also takes a bare name.
+std::string scope_named_by(std::string_view cgroups_path) {
+  if (const auto parts = cut(cgroups_path, ":")) cgroups_path = parts->second;
+  const auto parts = cut(cgroups_path, ":");
+  return parts ? fmt::format("{}-{}.scope", parts->first, parts->second)
+               : fmt::format("{}.scope", cgroups_path);
+}
+
+bool controls_devices(const MountEntry& mount, CgroupVersion version) {
+  if (version == CgroupVersion::v2) return mount.type == "cgroup2";
+  return mount.type == "cgroup" && contains(split(mount.options, ','), "devices");
+}
+
+Cgroup open_cgroup(std::string_view mountinfo, CgroupVersion version, const std::string& path) {
+  const long magic = version == CgroupVersion::v1 ? CGROUP_SUPER_MAGIC : CGROUP2_SUPER_MAGIC;
+  for (const std::string& place : cgroup_folders(mountinfo, version, path)) {
+    Fd folder{::open(place.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    struct statfs status {};
+    if (folder && ::fstatfs(folder.get(), &status) == 0 && status.f_type == magic)
+      return {path, std::move(folder)};
+  }
+  throw Error{fmt::format("no mount shows the container's cgroup {}", printable(path))};
+}
+
+// A folder has two links, and one more for each folder in it.
+bool has_one_child(const Cgroup& cgroup) {
+  struct stat status {};
+  return ::fstat(cgroup.folder.get(), &status) == 0 && status.st_nlink == 3;
+}
+
+}  // namespace
+
+std::optional<std::string> cgroup_path(std::string_view proc_cgroup, CgroupVersion version) {
+  for (const std::string_view line : split(proc_cgroup, '\n')) {
+    const auto numbered = cut(line, ":");
+    const auto entry = numbered ? cut(numbered->second, ":") : std::nullopt;
+    if (!entry) continue;
+    const auto [controllers, path] = *entry;
+    if (version == CgroupVersion::v1 ? contains(split(controllers, ','), "devices")
+                                     : controllers.empty())
+      return std::string{path};
+  }
+  return std::nullopt;
+}
+
+Strings own_cgroup_paths(const std::string& leaf, const std::string& callers,
+                         std::string_view cgroups_path) {
+  const auto holds_caller = [&](const std::string& path) {
+    return path == "/" || path.ends_with("/..") || part_below(path, callers);
+  };
+  if (holds_caller(leaf)) return {};
+  // On v1, systemd may leave a scope's processes in the slice above it, among others.
+  if (leaf.ends_with(".slice") && !cgroups_path.ends_with(leaf.substr(leaf.rfind('/') + 1)))
+    return {};
+
+  // crun puts the processes one level below the scope, by default in "container".
+  const std::string parent = leaf.substr(0, leaf.rfind('/'));
+  const bool is_own_scope = cgroups_path.empty()
+                                ? leaf.ends_with(".scope/container")
+                                : parent.ends_with("/" + scope_named_by(cgroups_path));
+  if (is_own_scope && !holds_caller(parent)) return {parent, leaf};
+  return {leaf};
+}
+
+Strings cgroup_folders(std::string_view mountinfo, CgroupVersion version, std::string_view path) {
+  struct View {
+    std::string mount_point;
+    std::string folder;
+  };
+  std::vector<View> views;
+  for (const MountEntry& mount : parse_mountinfo(mountinfo)) {
+    std::erase_if(views, [&](const View& hidden) { return hidden.mount_point == mount.point; });
+    if (!controls_devices(mount, version)) continue;
+    if (const auto below = part_below(mount.root, path))
+      views.push_back({mount.point, mount.point + std::string{*below}});
+  }
+  Strings folders;
+  for (View& view : views) folders.push_back(std::move(view.folder));
+  return folders;
+}
+
+std::vector<Cgroup> open_own_cgroups(CgroupVersion version, pid_t pid,
+                                     std::string_view cgroups_path) {
+  const auto leaf = cgroup_path(read_file(fmt::format("/proc/{}/cgroup", pid), mebibyte), version);
+  const auto callers = cgroup_path(read_file("/proc/self/cgroup", mebibyte), version);
+  if (!leaf || !callers) return {};
+  const Strings paths = own_cgroup_paths(*leaf, *callers, cgroups_path);
+  if (paths.empty()) return {};
+
+  const std::string mountinfo = read_own_mountinfo();
+  std::vector<Cgroup> own;
+  for (const std::string& path : paths) {
+    Cgroup cgroup = open_cgroup(mountinfo, version, path);
+    // Whatever its name, a scope with other children is shared.
+    if (path == *leaf || has_one_child(cgroup)) own.push_back(std::move(cgroup));
+  }
+  return own;
+}
+
+}  // namespace nvshim::hook

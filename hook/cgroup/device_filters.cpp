@@ -1,0 +1,147 @@
+#include "hook/cgroup/device_filters.hpp"
+
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <cstring>
+
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "hook/cgroup/device_program.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+// The kernel's limit for one cgroup.
+constexpr std::uint32_t max_filters = 64;
+constexpr std::string_view program_name = "nvshim_devices";
+
+// The kernel refuses stray bytes, and braces would clear only the union's first member.
+bpf_attr blank_request() {
+  bpf_attr request{};
+  std::memset(&request, 0, sizeof request);
+  return request;
+}
+
+int bpf(bpf_cmd command, bpf_attr& request) {
+  return static_cast<int>(::syscall(SYS_bpf, command, &request, sizeof request));
+}
+
+std::uint64_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+std::uint32_t number(const Fd& fd) { return static_cast<std::uint32_t>(fd.get()); }
+
+struct Attached {
+  std::vector<FilterId> ids;
+  std::uint32_t flags = 0;
+};
+
+Attached query(const Cgroup& cgroup) {
+  std::vector<FilterId> ids(max_filters);
+  bpf_attr request = blank_request();
+  request.query.target_fd = number(cgroup.folder);
+  request.query.attach_type = BPF_CGROUP_DEVICE;
+  request.query.prog_ids = address(ids.data());
+  request.query.prog_cnt = max_filters;
+  if (bpf(BPF_PROG_QUERY, request) < 0) {
+    // A kernel that does not know the question has no filters either.
+    if (errno == ENOSYS || errno == EINVAL) return {};
+    throw_errno("listing the device filters of the cgroup {}", printable(cgroup.path));
+  }
+  ids.resize(request.query.prog_cnt);
+  return {std::move(ids), request.query.attach_flags};
+}
+
+Fd open_program(FilterId id) {
+  bpf_attr request = blank_request();
+  request.prog_id = id;
+  Fd program{bpf(BPF_PROG_GET_FD_BY_ID, request)};
+  if (!program) throw_errno("opening it");
+  return program;
+}
+
+// Fills `code` as far as it reaches, and returns the program's length.
+std::size_t dump(const Fd& program, DeviceProgram& code) {
+  bpf_prog_info info{};
+  info.xlated_prog_len = static_cast<std::uint32_t>(code.size() * sizeof(bpf_insn));
+  info.xlated_prog_insns = address(code.data());
+  bpf_attr request = blank_request();
+  request.info.bpf_fd = number(program);
+  request.info.info_len = sizeof info;
+  request.info.info = address(&info);
+  if (bpf(BPF_OBJ_GET_INFO_BY_FD, request) < 0) throw_errno("reading it");
+  return info.xlated_prog_len / sizeof(bpf_insn);
+}
+
+DeviceProgram read_program(const Fd& program) {
+  DeviceProgram code;
+  code.resize(dump(program, code));
+  dump(program, code);
+  return code;
+}
+
+Fd load_program(const DeviceProgram& code) {
+  bpf_attr request = blank_request();
+  request.prog_type = BPF_PROG_TYPE_CGROUP_DEVICE;
+  request.insns = address(code.data());
+  request.insn_cnt = static_cast<std::uint32_t>(code.size());
+  request.license = address("Apache-2.0");
+  program_name.copy(request.prog_name, sizeof request.prog_name - 1);
+  Fd program{bpf(BPF_PROG_LOAD, request)};
+  if (!program && errno == EPERM) {
+    // Before Linux 5.11, all of root's programs together count against this limit.
+    const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+    ::setrlimit(RLIMIT_MEMLOCK, &unlimited);
+    program = Fd{bpf(BPF_PROG_LOAD, request)};
+  }
+  if (!program) throw_errno("loading the extended copy");
+  return program;
+}
+
+// Attaches or detaches. False, with errno set, on failure.
+bool change(bpf_cmd command, const Cgroup& cgroup, const Fd& program, std::uint32_t flags = 0,
+            const Fd& replaced = {}) {
+  bpf_attr request = blank_request();
+  request.target_fd = number(cgroup.folder);
+  request.attach_bpf_fd = number(program);
+  request.attach_type = BPF_CGROUP_DEVICE;
+  request.attach_flags = flags;
+  if (replaced) request.replace_bpf_fd = number(replaced);
+  return bpf(command, request) == 0;
+}
+
+void replace(const Cgroup& cgroup, std::uint32_t flags, const Fd& old, const Fd& extended) {
+  const bool allows_many = (flags & BPF_F_ALLOW_MULTI) != 0;
+  if (allows_many) {
+    if (change(BPF_PROG_ATTACH, cgroup, extended, flags | BPF_F_REPLACE, old)) return;
+    if (errno != EINVAL) throw_errno("replacing it");
+  }
+  // Where there is room for one filter, attaching replaces it. Before Linux 5.6 the two stand side
+  // by side for a moment, and together allow what the old one did.
+  if (!change(BPF_PROG_ATTACH, cgroup, extended, flags)) throw_errno("attaching the extended copy");
+  if (allows_many && !change(BPF_PROG_DETACH, cgroup, old)) throw_errno("detaching it");
+}
+
+}  // namespace
+
+std::vector<FilterId> device_filters(const Cgroup& cgroup) { return query(cgroup).ids; }
+
+void extend_filter(const Cgroup& cgroup, FilterId id, const std::vector<oci::DeviceRule>& wanted) {
+  const Attached attached = query(cgroup);
+  if (!contains(attached.ids, id)) return;
+  const std::string name =
+      fmt::format("the device filter {} of the cgroup {}", id, printable(cgroup.path));
+  try {
+    const Fd old = open_program(id);
+    const auto extended = extend_program(read_program(old), wanted);
+    if (!extended) return;
+    replace(cgroup, attached.flags, old, load_program(*extended));
+    log::debug("extended " + name);
+  } catch (Error& error) {
+    // A reload of systemd may have taken it away meanwhile.
+    if (error.error_number() == ENOENT && !contains(device_filters(cgroup), id)) return;
+    error.add_context("cannot extend {}", name);
+    throw;
+  }
+}
+
+}  // namespace nvshim::hook

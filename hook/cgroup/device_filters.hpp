@@ -1,0 +1,22 @@
+// The device filters that are attached to a v2 cgroup. A device must pass every one of them, so
+// access is widened by replacing each, never by adding another.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "hook/cgroup/cgroups.hpp"
+#include "oci-spec/spec.hpp"
+
+namespace nvshim::hook {
+
+using FilterId = std::uint32_t;
+
+// Without those of its ancestors.
+std::vector<FilterId> device_filters(const Cgroup& cgroup);
+
+// Swaps a filter for a copy that also allows `wanted`, with no moment between the two. A filter
+// that is no longer attached is left at that.
+void extend_filter(const Cgroup& cgroup, FilterId id, const std::vector<oci::DeviceRule>& wanted);
+
+}  // namespace nvshim::hook

@@ -1,0 +1,123 @@
+#include "hook/ldcache/cuda_compat.hpp"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/elf.hpp"
+#include "common/error.hpp"
+#include "common/json.hpp"
+#include "common/paths.hpp"
+#include "common/versions.hpp"
+#include "hook/ldcache/loader_config.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+constexpr std::string_view stem = "libcuda.so.";
+
+struct Note {
+  std::string cuda_version;
+  std::vector<unsigned long> driver_branches;
+};
+
+std::optional<Note> parse_note(const std::string& padded) {
+  try {
+    const Json json = parse_json(padded.substr(0, padded.find('\0')), RepeatedKeys::last_wins);
+    return Note{json.value("CUDA Version", ""), json.value("Driver", std::vector<unsigned long>{})};
+  } catch (const Error&) {
+    return std::nullopt;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Version> host_version(const std::string& text, std::string_view what) {
+  auto version = Version::parse(text);
+  if (!version && !text.empty())
+    throw Error{fmt::format("invalid host {} version {}", what, printable(text)),
+                Remedy{"give numbers with dots between them"}};
+  return version;
+}
+
+CompatChoice if_newer(bool is_newer, const std::string& own, const std::string& hosts) {
+  return {is_newer, fmt::format("{} is {}newer than the host's {}", printable(own),
+                                is_newer ? "" : "not ", hosts)};
+}
+
+// Links do not count: the folder also holds libcuda.so and libcuda.so.1.
+Strings find_libcuda(const ConfinedRoot& root, const std::string& folder) {
+  const Fd opened = root.find(folder);
+  Strings names = root.list(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    struct stat status {};
+    return ::fnmatch("libcuda.so.*.*", name.c_str(), 0) != 0 ||
+           ::fstatat(opened.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+           !S_ISREG(status.st_mode);
+  });
+  return names;
+}
+
+CompatChoice examine(const ConfinedRoot& root, const CudaCompat& compat, const std::string& folder,
+                     const Strings& names) {
+  if (names.size() > 1) return {false, "there are several: " + printable(summarize(names))};
+  if (!can_be_listed(folder)) return {false, "ld.so.conf cannot list " + printable(folder)};
+  const Fd file = root.open_regular(join_path(folder, names.front()));
+  return choose_cuda_compat(
+      compat, {names.front().substr(stem.size()),
+               read_elf_note(file, ".note.cuda.fwd_compatibility", "NVIDIA Corporation")});
+}
+
+FileChanges plan_compat(const ConfinedRoot& root, const CudaCompat& compat, Attempt attempt) {
+  FileChanges changes;
+  LoaderConfig config = read_loader_config(root);
+  config.compat.clear();
+  const auto folder = root.real_path(compat.folder);
+  if (const Strings names = folder ? find_libcuda(root, *folder) : Strings{}; !names.empty()) {
+    const CompatChoice choice = examine(root, compat, *folder, names);
+    if (choice.use) config.compat.push_back(*folder);
+    changes.push_back(
+        {FileChange::Kind::info, "",
+         fmt::format("{} the CUDA forward compatibility libraries in {}: {}",
+                     choice.use ? "using" : "not using", printable(*folder), choice.reason)});
+  }
+  plan_loader_config(root, config, attempt, changes);
+  return changes;
+}
+
+}  // namespace
+
+CompatChoice choose_cuda_compat(const CudaCompat& host, const CompatLibrary& library) {
+  const auto driver = host_version(host.host_driver_version, "driver");
+  const auto cuda = host_version(host.host_cuda_version, "CUDA");
+  const auto own = Version::parse(library.version);
+  const auto note = library.note ? parse_note(*library.note) : std::nullopt;
+
+  if (note && driver && own) {
+    if (!contains(note->driver_branches, driver->first_part()))
+      return {false, fmt::format("{} does not support the host's driver {}", library.version,
+                                 host.host_driver_version)};
+    return if_newer(*own > *driver, library.version, host.host_driver_version);
+  }
+  if (note && cuda)
+    return if_newer(Version::parse(note->cuda_version) > cuda, note->cuda_version,
+                    "CUDA " + host.host_cuda_version);
+  if (cuda) return {false, "they do not say which drivers they support"};
+  if (!driver) return {false, "the host's version is not known"};
+  if (!own) return {false, printable(library.version) + " is not a version"};
+  return if_newer(own->first_part() > driver->first_part(), library.version,
+                  fmt::format("{} branch", driver->first_part()));
+}
+
+void enable_cuda_compat(Mounts& container, const CudaCompat& compat) {
+  try {
+    change_files(container, "reading the image's libcuda", loader_config_files(),
+                 [&](Attempt attempt) { return plan_compat(container.root(), compat, attempt); });
+  } catch (Error& error) {
+    error.add_context("enabling CUDA forward compatibility");
+    throw;
+  }
+}
+
+}  // namespace nvshim::hook

@@ -1,0 +1,275 @@
+#include "hook/ldcache/library_folder.hpp"
+
+#include <fcntl.h>
+
+#include <deque>
+#include <system_error>
+#include <thread>
+#include <tuple>
+
+#include "common/elf.hpp"
+#include "common/paths.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+constexpr int max_links = 40;
+
+bool looks_like_library(std::string_view name) {
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  const bool named_so = ((name.starts_with("lib") || name.starts_with("ld-")) && has(".so")) ||
+                        name.starts_with("ld.so.") || name.starts_with("ld64.so.");
+  // What prelink, rpm and dpkg leave when they are interrupted.
+  return named_so && !has(".#prelink#") && !has(";") && !has(".dpkg-");
+}
+
+// The SONAME itself, or the libx.so that the linker uses for libx.so.1.
+bool is_proper_link(std::string_view name, std::string_view soname) {
+  return name == soname || (name.ends_with(".so") && soname.starts_with(name));
+}
+
+bool is_usable(const SharedLibrary& library) {
+  return library.cache_flags != 0 && !contains(library.soname, '/') && library.soname != "." &&
+         library.soname != "..";
+}
+
+// Most of a scan is the kernel's first look-up of each name in a fresh overlay. This thread works
+// from the far end, and leaves its answers in the kernel's cache for the scan to find.
+std::jthread look_ahead(const Fd& folder, const Strings& names) {
+  constexpr std::size_t enough_for_a_thread = 256;
+  if (names.size() < enough_for_a_thread) return {};
+  try {
+    return std::jthread{[&](const std::stop_token& scan_is_over) {
+      struct stat ignored {};
+      for (auto name = names.rbegin(); name != names.rend() && !scan_is_over.stop_requested();
+           ++name)
+        if (looks_like_library(*name))
+          ::fstatat(folder.get(), name->c_str(), &ignored, AT_SYMLINK_NOFOLLOW);
+    }};
+  } catch (const std::system_error&) {
+    return {};  // as under a limit on tasks; the scan is only slower
+  }
+}
+
+// A name in the folder.
+struct Item {
+  std::string name;
+  bool is_link = false;
+  bool is_planned = false;  // a link that is yet to be made
+  Item* next = nullptr;     // where a link leads, if it stays in the folder
+  // The rest is for items without a `next`, and describes the file that they are or lead to.
+  struct stat status {};  // zeros if there is none
+  bool is_read = false;   // or else `library` is only what the image's cache implies
+  std::optional<SharedLibrary> library;
+};
+
+struct Destination {
+  Item* file = nullptr;  // none if the links run in circles
+  bool is_planned = false;
+};
+
+Destination follow(Item& start) {
+  Destination end{&start};
+  for (int links = 0; end.file->next; end.file = end.file->next) {
+    if (++links > max_links) return {};
+    end.is_planned |= end.file->is_planned;
+  }
+  return end;
+}
+
+bool same_file(const Item* a, const Item* b) {
+  return a && b && a->status.st_dev == b->status.st_dev && a->status.st_ino == b->status.st_ino;
+}
+
+// The item that provides a name in the cache.
+struct Provider {
+  Item* item;
+  bool is_proper_link;
+  const SharedLibrary* library;
+};
+
+bool is_better(const Provider& a, const Provider& b) {
+  if (a.is_proper_link != b.is_proper_link) return b.is_proper_link;
+  return compare_library_names(a.item->name, b.item->name) > 0;
+}
+
+class Scanner {
+ public:
+  Scanner(const ConfinedRoot& root, const LibraryFolder& folder, const Fd& opened)
+      : root_{root}, folder_{folder}, opened_{opened}, inside_{opened} {}
+
+  FolderScan scan(const KnownLibraries& known, Attempt attempt) {
+    FolderScan scan;
+    const Strings names = inside_.list(".");
+    std::jthread helper = look_ahead(opened_, names);
+    for (const std::string& name : names) {
+      if (looks_like_library(name))
+        candidates_.push_back(&item(name));
+      else
+        scan.other_names.push_back(name);
+    }
+    helper.request_stop();
+    recall(known);
+
+    auto providers = choose();
+    // The loader reaches glibc-hwcaps through the cache alone, so ldconfig makes no links there.
+    if (folder_.hwcaps.empty())
+      for (const auto& [soname, provider] : providers) plan_link(soname, provider, scan.links);
+    // A link such as libcuda.so may have led nowhere until now.
+    if (!scan.links.empty()) providers = choose();
+
+    scan.entries.reserve(providers.size());
+    for (const auto& [soname, provider] : providers)
+      scan.entries.push_back({std::string{soname}, path_of(file_to_list(soname, provider, attempt)),
+                              provider.library->cache_flags, folder_.legacy_hwcap, folder_.hwcaps,
+                              folder_.hwcaps.empty() ? 0 : provider.library->isa_level});
+    return scan;
+  }
+
+ private:
+  using Providers = std::vector<std::pair<std::string_view, Provider>>;
+
+  std::string path_of(const Item& one) const { return join_path(folder_.path, one.name); }
+
+  struct stat status_of(const std::string& name) const {
+    struct stat status {};
+    ::fstatat(opened_.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW);
+    return status;
+  }
+
+  Item& item(std::string_view name, int links = 0) {
+    if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
+    Item& made = items_.emplace_back(Item{std::string{name}});
+    by_name_.emplace(made.name, &made);
+
+    // A link mostly leads to a file, and this order then takes one call for each.
+    if (links > 0) {
+      made.status = status_of(made.name);
+      if (!S_ISLNK(made.status.st_mode)) return made;
+      made.status = {};
+    }
+    const auto target = read_link(opened_.get(), made.name);
+    made.is_link = target.has_value();
+    if (!target) {
+      made.status = status_of(made.name);
+    } else if (links < max_links && stays_here(*target)) {
+      made.next = &item(base_name(*target), links + 1);
+    } else {
+      const Fd file = root_.open_regular(path_from(folder_.path, *target));
+      ::fstat(file.get(), &made.status);
+      read(made, file);
+    }
+    return made;
+  }
+
+  // Many links name their own folder by an absolute path.
+  bool stays_here(const std::string& target) {
+    if (!contains(target, '/')) return true;
+    const auto [parent, is_new] = is_this_folder_.emplace(parent_path(target), false);
+    struct stat own {};
+    if (is_new && ::fstat(opened_.get(), &own) == 0)
+      if (const auto other = root_.status(path_from(folder_.path, parent->first)))
+        parent->second = other->st_dev == own.st_dev && other->st_ino == own.st_ino;
+    return parent->second;
+  }
+
+  // An empty file is what a mounted library leaves behind when its container stops.
+  static bool has_contents(const Item& file) {
+    return S_ISREG(file.status.st_mode) && file.status.st_size > 0;
+  }
+
+  static void read(Item& file, const Fd& opened) {
+    file.is_read = true;
+    file.library = opened ? read_shared_library(opened) : std::nullopt;
+    if (file.library && !is_usable(*file.library)) file.library.reset();
+  }
+
+  void read(Item& file) const {
+    read(file, has_contents(file) ? inside_.open_regular(file.name) : Fd{});
+  }
+
+  // The cache lists libx.so.1, so that is the SONAME of the file of that name, or of the
+  // libx.so.1.2 that it links to. Whatever departs from this pattern is read.
+  void recall(const KnownLibraries& known) {
+    for (Item* listed : candidates_) {
+      const auto flags = known.flags.find(listed->name);
+      Item& file = listed->next ? *listed->next : *listed;
+      if (flags == known.flags.end() || file.is_read || !has_contents(file) ||
+          std::tie(file.status.st_mtim.tv_sec, file.status.st_mtim.tv_nsec) >
+              std::tie(known.as_of.tv_sec, known.as_of.tv_nsec))
+        continue;
+      if (listed->is_link &&
+          (listed->name.ends_with(".so") || !file.name.starts_with(listed->name + ".")))
+        continue;
+      if (file.library)
+        read(file);
+      else
+        file.library = SharedLibrary{.soname = listed->name, .cache_flags = flags->second};
+    }
+    for (Item* listed : candidates_)
+      if (Item* file = follow(*listed).file;
+          file && !file->is_read &&
+          (!file->library ||
+           (listed->is_link && !is_proper_link(listed->name, file->library->soname))))
+        read(*file);
+  }
+
+  Providers choose() const {
+    Providers providers;
+    std::unordered_map<std::string_view, std::size_t> places(candidates_.size());
+    for (Item* candidate : candidates_) {
+      const Item* file = follow(*candidate).file;
+      if (!file || !file->library) continue;
+      const std::string& soname =
+          file->library->soname.empty() ? candidate->name : file->library->soname;
+      // Any other link counts as one more file with that SONAME.
+      const Provider provider{candidate,
+                              candidate->is_link && is_proper_link(candidate->name, soname),
+                              &*file->library};
+      const std::string_view name = provider.is_proper_link ? candidate->name : soname;
+      const auto [place, is_new] = places.emplace(name, providers.size());
+      if (is_new)
+        providers.emplace_back(name, provider);
+      else if (Provider& best = providers[place->second].second; is_better(provider, best))
+        best = provider;
+    }
+    return providers;
+  }
+
+  void plan_link(std::string_view soname, const Provider& provider, FileChanges& links) {
+    Item& link = item(soname);
+    const bool is_free = link.is_link || link.status.st_mode == 0 ||
+                         (S_ISREG(link.status.st_mode) && !has_contents(link));
+    if (!is_free || same_file(follow(link).file, follow(*provider.item).file)) return;
+    link.is_link = link.is_planned = true;
+    link.next = provider.item;
+    links.push_back({FileChange::Kind::link, path_of(link), provider.item->name});
+  }
+
+  const Item& file_to_list(std::string_view soname, const Provider& provider, Attempt attempt) {
+    if (!folder_.hwcaps.empty()) return *provider.item;
+    Item& named = item(soname);
+    const Destination end = follow(named);
+    if (!end.file || !end.file->library) return *provider.item;
+    return end.is_planned && attempt == Attempt::fallback ? *end.file : named;
+  }
+
+  const ConfinedRoot& root_;
+  const LibraryFolder& folder_;
+  const Fd& opened_;
+  ConfinedRoot inside_;     // for opening a file here without walking the whole path again
+  std::deque<Item> items_;  // a deque, since they point at each other
+  std::unordered_map<std::string_view, Item*> by_name_;
+  std::vector<Item*> candidates_;
+  std::unordered_map<std::string, bool> is_this_folder_;  // by the paths that links use
+};
+
+}  // namespace
+
+FolderScan scan_folder(const ConfinedRoot& root, const LibraryFolder& folder,
+                       const KnownLibraries& known, Attempt attempt) {
+  const Fd opened = root.find(folder.path + "/.");
+  return opened ? Scanner{root, folder, opened}.scan(known, attempt) : FolderScan{};
+}
+
+}  // namespace nvshim::hook

@@ -1,0 +1,250 @@
+#include "hook/ldcache/loader_config.hpp"
+
+#include <fnmatch.h>
+
+#include <set>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "common/paths.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+constexpr const char* main_file = "/etc/ld.so.conf";
+constexpr const char* usual_text = "include /etc/ld.so.conf.d/*.conf\n";
+// By name, these come before and after an image's 00-cuda-compat.conf, and before the rest.
+constexpr const char* compat_file = "/etc/ld.so.conf.d/00-compat-nvshim.conf";
+constexpr const char* driver_file = "/etc/ld.so.conf.d/00-nvcr-nvshim.conf";
+// Lines that we add to ld.so.conf end in a comment: this, or the drop-in that they stand in for.
+constexpr const char* include_mark = " # added by nvshim";
+
+#if defined(__aarch64__)
+constexpr const char* machine = "aarch64";
+#else
+constexpr const char* machine = "x86_64";
+#endif
+
+constexpr std::size_t max_include_depth = 16;
+constexpr std::size_t max_steps = 16384;  // lines, patterns and matched names together
+
+std::string stand_in_mark(const char* drop_in) { return fmt::format(" # for {}", drop_in); }
+std::string musl_file() { return fmt::format("/etc/ld-musl-{}.path", machine); }
+
+std::string as_lines(const Strings& items, const std::string& suffix = "") {
+  std::string text;
+  for (const std::string& item : items) text.append(item).append(suffix).append("\n");
+  return text;
+}
+
+bool is_folder(const ConfinedRoot& root, const std::string& path) {
+  return path.starts_with('/') && root.has(path + "/.");
+}
+
+// A link may lead to a secret in a volume, which our copy must not repeat for all to read.
+bool is_link(const ConfinedRoot& root, const std::string& path) {
+  return read_link(root.find(parent_path(path)).get(), base_name(path)).has_value();
+}
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return ::fnmatch(pattern.c_str(), name.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0;
+}
+
+// Why ldconfig, and so we, can make nothing of a line that looks right in an editor.
+std::optional<std::string_view> hidden_flaw(std::string_view line) {
+  if (contains(line, '\0')) return "holds NUL bytes; save the file as UTF-8";
+  if (const std::string_view rest = without_bom(line); rest != line && !rest.empty())
+    return "starts with a byte order mark; save the file without one";
+  const std::string_view word = line.substr(0, line.find_first_of(" \t"));
+  if (word != "include" && equals_ignoring_case(word, "include"))
+    return "has `include` in the wrong letter case; write it in small letters";
+  return std::nullopt;
+}
+
+class Parser {
+ public:
+  Parser(const ConfinedRoot& root, LoaderConfig& config) : root_{root}, config_{config} {}
+
+  // Returns the line without its comment, or nothing if it leads to no file or folder.
+  std::optional<std::string_view> read_line(std::string_view line, const std::string& file,
+                                            std::size_t depth) {
+    line = trim(line.substr(0, line.find('#')));
+    if (line.empty()) return std::nullopt;
+    step();
+    if (const auto flaw = hidden_flaw(line); flaw && !config_.warning)
+      config_.warning = fmt::format("like ldconfig, we skip a line of the image's {} that {}",
+                                    printable(file), *flaw);
+    if (line.starts_with("include ") || line.starts_with("include\t")) {
+      std::string patterns{line.substr(line.find_first_of(" \t"))};
+      std::ranges::replace(patterns, '\t', ' ');
+      bool found = false;
+      for (const std::string& pattern : split_list(patterns, ' '))
+        found |= include(path_from(parent_path(file), pattern), depth + 1);
+      return found ? std::optional{line} : std::nullopt;
+    }
+    // "=libc6" after a folder is a relic of the days of libc5.
+    std::string folder{trim(line.substr(0, line.find('=')))};
+    while (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
+    if (!is_folder(root_, folder)) return std::nullopt;
+    config_.image.push_back(std::move(folder));
+    return line;
+  }
+
+  // False for a file that has been read already, which ends any loop.
+  bool is_new(const std::string& file) {
+    const auto status = root_.status(file);
+    return status && seen_.emplace(status->st_dev, status->st_ino).second;
+  }
+
+ private:
+  void step() {
+    if (++steps_ > max_steps)
+      throw Error{fmt::format("{} leads to more than {} files and lines", main_file, max_steps),
+                  Remedy{"shorten it, or narrow its include patterns"}};
+  }
+
+  bool include(const std::string& pattern, std::size_t depth) {
+    if (depth > max_include_depth) return false;
+    Strings files = root_.glob(pattern, [this] { step(); });
+    // Our drop-ins have a place even while they do not exist.
+    for (const char* ours : {compat_file, driver_file})
+      if (matches(clean_path(pattern), ours)) files.emplace_back(ours);
+    std::ranges::sort(files);
+
+    bool found = false;
+    for (const std::string& file : files) {
+      if (file == compat_file || file == driver_file) {
+        auto& place = file == compat_file ? config_.compat_place : config_.driver_place;
+        place = place.value_or(config_.image.size());
+        found = true;
+      } else if (!file.ends_with("-nvshim.conf") && is_new(file)) {
+        const std::string text = root_.read(file, max_config_size).value_or("");
+        for (const std::string_view line : split(text, '\n')) read_line(line, file, depth);
+        found = true;
+      }
+    }
+    return found;
+  }
+
+  const ConfinedRoot& root_;
+  LoaderConfig& config_;
+  std::set<std::pair<dev_t, ino_t>> seen_;
+  std::size_t steps_ = 0;
+};
+
+// What a drop-in lists, and the lines of ld.so.conf that stand in for it.
+Strings read_drop_in(const ConfinedRoot& root, const char* file, const std::string& our_text) {
+  Strings folders = split_list(root.read(file, max_config_size).value_or(""), '\n');
+  for (const std::string_view line : split(our_text, '\n'))
+    if (const auto halves = cut(line, stand_in_mark(file))) folders.emplace_back(halves->first);
+
+  std::set<std::string> seen;
+  std::erase_if(folders, [&](const std::string& folder) {
+    return !can_be_listed(folder) || !seen.insert(folder).second || !is_folder(root, folder);
+  });
+  return folders;
+}
+
+bool is_our_line(std::string_view line) {
+  return line.ends_with(include_mark) || line.ends_with(stand_in_mark(compat_file)) ||
+         line.ends_with(stand_in_mark(driver_file));
+}
+
+bool includes_drop_ins(const LoaderConfig& config) {
+  return config.compat_place && config.driver_place && *config.compat_place <= *config.driver_place;
+}
+
+}  // namespace
+
+LoaderConfig read_loader_config(const ConfinedRoot& root) {
+  LoaderConfig config;
+  Parser parser{root, config};
+  const std::optional<std::string> text =
+      parser.is_new(main_file) ? root.read(main_file, max_config_size) : usual_text;
+  const bool linked = is_link(root, main_file);
+
+  std::string own_text;
+  std::string_view rest = text ? std::string_view{*text} : usual_text;
+  if (rest.ends_with('\n')) rest.remove_suffix(1);
+  for (const std::string_view line : split(rest, '\n')) {
+    if (is_our_line(line))
+      config.our_text.append(line).append("\n");
+    else if (const auto used = parser.read_line(line, main_file, 0); used || !linked)
+      own_text.append(linked ? *used : line).append("\n");
+  }
+  if (text) config.own_text = std::move(own_text);
+  config.compat = read_drop_in(root, compat_file, config.our_text);
+  config.driver = read_drop_in(root, driver_file, config.our_text);
+  return config;
+}
+
+Strings configured_folders(const LoaderConfig& config) {
+  Strings folders = config.image;
+  const auto insert = [&](std::optional<std::size_t> place, const Strings& ours) {
+    const auto offset = static_cast<std::ptrdiff_t>(includes_drop_ins(config) ? *place : 0);
+    folders.insert(folders.begin() + offset, ours.begin(), ours.end());
+  };
+  insert(config.driver_place, config.driver);
+  insert(config.compat_place, config.compat);
+  return folders;
+}
+
+Strings system_folders(const ConfinedRoot& root) {
+  const std::string multiarch = fmt::format("/lib/{}-linux-gnu", machine);
+  Strings folders;
+  // Images that are cut down from Debian's keep its layout, but not always its name.
+  for (const std::string& folder : root.has("/etc/debian_version")
+                                       ? Strings{multiarch, "/lib"}
+                                       : Strings{"/lib", "/lib64", "/libx32", multiarch})
+    append(folders, {folder, "/usr" + folder});
+  return folders;
+}
+
+bool has_musl(const ConfinedRoot& root) {
+  return root.has(fmt::format("/lib/ld-musl-{}.so.1", machine));
+}
+
+bool can_be_listed(std::string_view folder) {
+  return folder.starts_with('/') && trim(folder) == folder &&
+         folder.find_first_of("\n#=:") == std::string_view::npos;
+}
+
+void plan_loader_config(const ConfinedRoot& root, const LoaderConfig& config, Attempt attempt,
+                        FileChanges& changes) {
+  std::string our_text;
+  for (const auto& [file, folders] :
+       {std::pair{compat_file, config.compat}, std::pair{driver_file, config.driver}}) {
+    FileChanges unmade;
+    want_contents(root, {FileChange::Kind::drop_in, file, as_lines(folders)},
+                  attempt == Attempt::first ? changes : unmade);
+    // A later hook must learn of these folders, and ld.so.conf is there to be covered.
+    if (!unmade.empty()) our_text += as_lines(folders, stand_in_mark(file));
+  }
+  // This keeps our folders in the cache if ldconfig is later run in the container.
+  const bool lists_any = !config.compat.empty() || !config.driver.empty();
+  if (lists_any && !includes_drop_ins(config))
+    our_text += fmt::format("include {} {}{}\n", compat_file, driver_file, include_mark);
+
+  if (config.own_text && (our_text != config.our_text || (lists_any && !root.has(main_file))))
+    changes.push_back({FileChange::Kind::file, main_file, our_text + *config.own_text});
+}
+
+void plan_musl_path(const ConfinedRoot& root, const Strings& added, const Strings& removed,
+                    FileChanges& changes) {
+  // The file replaces the loader's built-in path, so a new one has to repeat that.
+  std::string text =
+      root.read(musl_file(), max_config_size).value_or("/lib:/usr/local/lib:/usr/lib");
+  std::ranges::replace(text, ':', '\n');
+  Strings before = split_list(text, '\n');
+  if (is_link(root, musl_file()))
+    std::erase_if(before, [&](const std::string& folder) { return !is_folder(root, folder); });
+
+  Strings after = before;
+  std::erase_if(after, [&](const std::string& folder) { return contains(removed, folder); });
+  for (const std::string& folder : added) append_new(after, folder);
+  if (after != before) changes.push_back({FileChange::Kind::file, musl_file(), as_lines(after)});
+}
+
+Strings loader_config_files() { return {main_file, compat_file, driver_file, musl_file()}; }
+
+}  // namespace nvshim::hook

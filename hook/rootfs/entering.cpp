@@ -1,0 +1,117 @@
+#include "hook/rootfs/entering.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/capability.h>
+#include <sys/fsuid.h>
+
+#include <memory>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "common/log.hpp"
+#include "common/paths.hpp"
+#include "hook/rootfs/mounts.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+Fd open_namespace(pid_t pid, std::string_view type) {
+  Fd joined{::open(fmt::format("/proc/{}/ns/{}", pid, type).c_str(), O_RDONLY | O_CLOEXEC)};
+  if (joined) return joined;
+  Error error =
+      errno_error(errno, fmt::format("container error: opening the namespaces of process {}", pid));
+  if (error.error_number() == EACCES)
+    error.suggest(
+        "use nvidia-container-runtime, or run this as a createContainer hook with -inside");
+  throw Error{error};
+}
+
+bool is_same_file(const Fd& file, const std::string& path) {
+  struct stat first {};
+  struct stat second {};
+  return ::fstat(file.get(), &first) == 0 && ::stat(path.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+// Who id 0 is outside, by a uid_map or gid_map.
+std::optional<unsigned> mapped_root(pid_t pid, std::string_view map) {
+  const std::string text = read_file(fmt::format("/proc/{}/{}", pid, map), mebibyte);
+  for (const std::string_view line : split(text, '\n'))
+    if (const Strings range = split_list(line, ' '); range.size() == 3 && range[0] == "0")
+      return parse_integer<unsigned>(range[1]);
+  return std::nullopt;
+}
+
+// Not chown afterwards: a user namespace's tmpfs refuses even a moment's unmapped owner.
+void create_files_as(uid_t uid, gid_t gid) {
+  // Changing the file system uid drops the capabilities that override file permissions.
+  const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> held{::cap_get_proc(),
+                                                                           ::cap_free};
+  ::setfsgid(gid);
+  ::setfsuid(uid);
+  if (!held || ::cap_set_proc(held.get()) < 0) throw_errno("keeping our capabilities");
+}
+
+}  // namespace
+
+oci::State read_state(const std::string& path) {
+  return oci::parse_state(path.empty() || path == "-"
+                              ? read_all(STDIN_FILENO, max_document_size, "stdin")
+                              : read_file(path, max_document_size));
+}
+
+oci::Spec read_bundle(const oci::State& state) {
+  if (state.bundle.empty())
+    throw Error{"the container's state names no bundle", Remedy{"run this program as an OCI hook"}};
+  const std::string path = join_path(state.bundle, "config.json");
+  return {read_file(path, max_document_size), path};
+}
+
+void enter_mount_namespace(pid_t pid) {
+  const Fd mounts = open_namespace(pid, "mnt");
+  if (is_same_file(mounts, "/proc/self/ns/mnt"))
+    throw Error{
+        "container error: the container shares our mount namespace, so the driver would be "
+        "mounted on the host",
+        Remedy{"give it a mount namespace of its own"}};
+  const Fd users = open_namespace(pid, "user");
+  const bool has_own_users = !is_same_file(users, "/proc/self/ns/user");
+  const auto uid = has_own_users ? mapped_root(pid, "uid_map") : std::nullopt;
+  const auto gid = has_own_users ? mapped_root(pid, "gid_map") : std::nullopt;
+
+  if (::setns(mounts.get(), CLONE_NEWNS) == 0) {
+    if (uid && gid) create_files_as(*uid, *gid);
+    return;
+  }
+  if (errno != EPERM || !has_own_users || ::setns(users.get(), CLONE_NEWUSER) < 0 ||
+      ::setns(mounts.get(), CLONE_NEWNS) < 0)
+    throw_errno("container error: joining the namespaces of process {}", pid);
+}
+
+ConfinedRoot open_rootfs(const std::string& path, const std::string& label) {
+  ConfinedRoot root{path};
+  if (is_same_file(root.find("/"), "/"))
+    throw Error{
+        fmt::format("container error: the root folder {} is the host's own", printable(path)),
+        Remedy{"give the container a root file system"}};
+  ::umask(022);
+  // Without SELinux this fails, and nothing needs a label.
+  if (const Fd next{
+          label.empty() ? -1 : ::open("/proc/thread-self/attr/fscreate", O_WRONLY | O_CLOEXEC)};
+      next && ::write(next.get(), label.data(), label.size()) < 0)
+    log::debug("new files cannot be given the label " + printable(label));
+  return root;
+}
+
+void skip_if_read_only(const std::string& what, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    if (!means_read_only(error.error_number())) throw;
+    log::warning(
+        fmt::format("cannot {}, so the container starts without it: {}", what, error.cause()));
+  }
+}
+
+}  // namespace nvshim::hook

@@ -1,0 +1,246 @@
+#include "hook/rootfs/mounts.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "common/mountinfo.hpp"
+#include "common/paths.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+constexpr unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+
+// mount(2) takes only paths. This one leads to the descriptor and nowhere else.
+std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
+struct stat status_of(const Fd& file) {
+  struct stat status {};
+  if (::fstat(file.get(), &status) < 0) throw_errno("examining a mount point");
+  return status;
+}
+
+bool same_file(const Fd& a, const Fd& b) {
+  const struct stat first = status_of(a);
+  const struct stat second = status_of(b);
+  return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+Fd open_entry(const Fd& folder, const std::string& name) {
+  return Fd{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
+}
+
+std::string mount_id(const Fd& file) {
+  struct statx status {};
+  if (::statx(file.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status) == 0 &&
+      (status.stx_mask & STATX_MNT_ID))
+    return std::to_string(status.stx_mnt_id);
+  // Before Linux 5.8. Under gVisor there is no /proc either, and the device is the best there is.
+  const std::string info =
+      read_file_if_present(fmt::format("/proc/self/fdinfo/{}", file.get()), mebibyte).value_or("");
+  const auto around = cut(info, "mnt_id:");
+  return around ? std::string{trim(around->second.substr(0, around->second.find('\n')))}
+                : fmt::format("device {}", status_of(file).st_dev);
+}
+
+bool is_shared(const std::string& id) {
+  return std::ranges::any_of(parse_mountinfo(read_own_mountinfo()), [&](const MountEntry& mount) {
+    return mount.id == id && mount.is_shared;
+  });
+}
+
+// A bind takes its flags only from a remount. In a user namespace that may not clear any.
+void tighten(const Fd& mounted, unsigned long flags, const std::string& path) {
+  struct statvfs now {};
+  if (::fstatvfs(mounted.get(), &now) == 0) flags |= now.f_flag & (MS_RDONLY | inert);
+  if (::mount(nullptr, path_of(mounted).c_str(), nullptr, MS_PRIVATE, nullptr) < 0 ||
+      ::mount(nullptr, path_of(mounted).c_str(), nullptr, MS_REMOUNT | MS_BIND | flags, nullptr) <
+          0)
+    throw_errno("setting the flags of the mount at {}", printable(path));
+}
+
+void attach(const Fd& source, const Fd& folder, const std::string& path, const Fd& target,
+            unsigned long flags) {
+  if (::mount(path_of(source).c_str(), path_of(target).c_str(), nullptr, MS_BIND, nullptr) < 0)
+    throw_errno("mounting on {}", printable(path));
+  // `target` still names the file underneath, so look again, and be sure of what we find.
+  const Fd mounted = open_entry(folder, base_name(path));
+  if (!mounted || !same_file(mounted, source))
+    throw Error{fmt::format("{} changed while it was being mounted", printable(path))};
+  tighten(mounted, flags, path);
+}
+
+}  // namespace
+
+bool means_read_only(int error_number) {
+  return error_number == EROFS || error_number == EBUSY || error_number == EACCES ||
+         error_number == EPERM;
+}
+
+Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts)
+    : root_{root}, label_{std::move(label)}, writable_mounts_{mount_id(root.find("/"))} {
+  Strings own = spec_mounts.empty() ? Strings{"/dev"} : Strings{};
+  for (const oci::Mount& mount : spec_mounts) {
+    // crun makes these read-only only after the hooks have run.
+    if (contains(mount.options, "ro") || contains(mount.options, "rro"))
+      read_only_places_.push_back(mount.destination);
+    else if (mount.type == "tmpfs")
+      own.push_back(mount.destination);
+  }
+  for (const std::string& place : own) {
+    struct statfs file_system {};
+    if (const Fd top = root.find(place);
+        top && ::fstatfs(top.get(), &file_system) == 0 && file_system.f_type == TMPFS_MAGIC)
+      writable_mounts_.insert(mount_id(top));
+  }
+  root.restrict_writes(
+      [this](const Fd& folder) { return writable_mounts_.contains(mount_id(folder)); });
+}
+
+void Mounts::allow_volume_at(const std::string& path) {
+  std::string place = parent_path(clean_path(join_path("/", path)));
+  Fd folder = root_.find(place);
+  for (; !folder && place != "/"; folder = root_.find(place)) place = parent_path(place);
+  const std::string id = mount_id(folder);
+  if (writable_mounts_.contains(id) || root_.real_path(place) != place) return;
+  const auto is_here = [&](const std::string& volume) {
+    const Fd top = root_.find(volume);
+    return top && mount_id(top) == id;
+  };
+  if (std::ranges::none_of(read_only_places_, is_here)) writable_mounts_.insert(id);
+}
+
+void Mounts::keep_private(const Fd& place, const std::string& path) {
+  // A link in the image must not steer a mount onto the files that the runtime secures itself with.
+  struct statfs file_system {};
+  if (::fstatfs(place.get(), &file_system) == 0 && !path.starts_with("/proc/driver/") &&
+      (file_system.f_type == PROC_SUPER_MAGIC || file_system.f_type == SYSFS_MAGIC))
+    throw Error{fmt::format("{} leads into /proc or /sys", printable(path)),
+                Remedy{"remove that link from the image"}};
+
+  const std::string id = mount_id(place);
+  if (!private_mounts_.insert(id).second || !is_shared(id)) return;
+  // The container's own mounts need not send anything back. A volume was asked to.
+  for (const char* own : {"/", "/dev", "/proc"})
+    if (const Fd top = root_.find(own);
+        top && mount_id(top) == id &&
+        ::mount(nullptr, path_of(top).c_str(), nullptr, MS_SLAVE, nullptr) == 0)
+      return;
+  private_mounts_.erase(id);
+  throw Error{fmt::format("{} is on a volume with bidirectional propagation, so a mount there "
+                          "would leak to the host",
+                          printable(path)),
+              Remedy{"mount that volume elsewhere, or with rslave propagation"}};
+}
+
+Fd Mounts::open_parent(const std::string& path) {
+  Fd folder = root_.make_folder(parent_path(path));
+  keep_private(folder, path);
+  return folder;
+}
+
+void Mounts::bind(const std::string& host_path, const std::string& path, unsigned long flags) {
+  const Fd source{::open(host_path.c_str(), O_PATH | O_CLOEXEC)};
+  if (!source) throw_errno("opening {}", printable(host_path));
+  if (const Fd present = root_.find(path); present && same_file(present, source)) return;
+
+  allow_volume_at(path);
+  const Fd folder = open_parent(path);
+  Fd target = open_entry(folder, base_name(path));
+  const bool existed = static_cast<bool>(target);
+  try {
+    if (S_ISDIR(status_of(source).st_mode))
+      root_.make_folder(path);
+    else if (!target || S_ISLNK(status_of(target).st_mode))
+      root_.write(path, "");
+  } catch (Error& error) {
+    error.add_context("file creation failed");
+    throw;
+  }
+  target = open_entry(folder, base_name(path));
+  if (!target || S_ISLNK(status_of(target).st_mode) ||
+      S_ISDIR(status_of(target).st_mode) != S_ISDIR(status_of(source).st_mode))
+    throw Error{fmt::format("file creation failed: {}: file exists", printable(path)),
+                Remedy{"remove it from the image"}};
+  if (existed) keep_private(target, path);
+  attach(source, folder, path, target, flags);
+}
+
+Fd Mounts::mount_tmpfs(const std::string& path) {
+  const Fd folder = root_.make_folder(path);
+  // Paths start below such a mount, so we could neither reach it nor take it off again.
+  if (same_file(folder, root_.find("/")))
+    throw Error{fmt::format("{} leads to the container's root folder", printable(path)),
+                Remedy{"remove that link from the image"}};
+  const auto mount_with = [&](const std::string& options) {
+    return ::mount("tmpfs", path_of(folder).c_str(), "tmpfs", inert, options.c_str()) == 0;
+  };
+  // A kernel without SELinux refuses the label.
+  const bool labelled = !label_.empty() && !contains(label_, '"') &&
+                        mount_with(fmt::format("mode=0755,context=\"{}\"", label_));
+  if (!labelled && !mount_with("mode=0755")) throw_errno("mounting a tmpfs on {}", printable(path));
+
+  Fd mounted = root_.find(path);
+  // A link swapped in meanwhile could lead to a volume, which is not ours to write in.
+  struct statfs file_system {};
+  if (::fstatfs(mounted.get(), &file_system) < 0 || file_system.f_type != TMPFS_MAGIC ||
+      status_of(mounted).st_dev == status_of(folder).st_dev ||
+      !ConfinedRoot{mounted}.list(".").empty())
+    throw Error{fmt::format("{} changed while it was being mounted", printable(path))};
+  writable_mounts_.insert(mount_id(mounted));
+  return mounted;
+}
+
+void Mounts::cover(const std::string& path) {
+  keep_private(root_.make_folder(path), path);
+  mount_tmpfs(path);
+}
+
+void Mounts::cover_file(const std::string& path, std::string_view contents) {
+  const std::string real = root_.real_path(path).value_or(path);
+  const Fd folder = root_.find(parent_path(real));
+  const Fd target = open_entry(folder, base_name(real));
+  if (!target || !S_ISREG(status_of(target).st_mode))
+    throw Error{fmt::format("{} is not a regular file", printable(path))};
+  keep_private(folder, path);
+  keep_private(target, path);
+
+  // The file lives on a tmpfs that is mounted only for a moment, so nothing is left behind.
+  // Our descriptors still reach what it hides.
+  const Fd scratch = mount_tmpfs(parent_path(real));
+  const auto unmount = [&] { ::umount2(path_of(scratch).c_str(), MNT_DETACH); };
+  try {
+    replace_file_at(scratch, "generated", contents, 0444);
+    attach(open_entry(scratch, "generated"), folder, real, target, MS_RDONLY | inert);
+  } catch (const Error&) {
+    unmount();
+    throw;
+  }
+  unmount();
+}
+
+void Mounts::change_mode(const std::string& path, mode_t mode) const {
+  const Fd found = root_.find(path);
+  if (found && writable_mounts_.contains(mount_id(found)) &&
+      ::chmod(path_of(found).c_str(), mode) < 0)
+    throw_errno("changing the mode of {}", printable(path));
+}
+
+bool Mounts::write_or_cover(const std::string& path, std::string_view contents, mode_t mode) {
+  try {
+    root_.write(path, contents, mode);
+    return true;
+  } catch (const Error& error) {
+    if (!means_read_only(error.error_number())) throw;
+  }
+  if (!root_.open_regular(path)) return false;
+  cover_file(path, contents);
+  return true;
+}
+
+}  // namespace nvshim::hook

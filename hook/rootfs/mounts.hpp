@@ -1,0 +1,59 @@
+// Mounting into a container. The caller must already be in its mount namespace.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "common/confined_root.hpp"
+#include "oci-spec/spec.hpp"
+
+namespace nvshim::hook {
+
+// Sources are the host's or our own, never the image's. Every mount is private, and none is made
+// where it would propagate to the host. While this lives, `root` writes only to the image and to
+// the container's own tmpfs mounts, so that no link in the image can reach a volume through us.
+class Mounts {
+ public:
+  // `label` is the container's SELinux mount label, if it has one. `spec_mounts` are those of its
+  // config.json, if we have that.
+  Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts = {});
+  Mounts(const Mounts&) = delete;
+  Mounts& operator=(const Mounts&) = delete;
+  ~Mounts() { root_.restrict_writes({}); }
+
+  const ConfinedRoot& root() const { return root_; }
+
+  // Allows writing to a writable volume if `path`, which the host chose, lies on it with no link
+  // on the way.
+  void allow_volume_at(const std::string& path);
+
+  // `flags` are MS_RDONLY and the like. Does nothing if `path` already is that file.
+  void bind(const std::string& host_path, const std::string& path, unsigned long flags);
+  // Hides the folder `path` under an empty tmpfs.
+  void cover(const std::string& path);
+  // Lays a read-only file over the existing file `path`.
+  void cover_file(const std::string& path, std::string_view contents);
+  // Writes a file. Where the folder is read-only or the file is a mount point, it covers the old
+  // file instead. False if neither is possible.
+  bool write_or_cover(const std::string& path, std::string_view contents, mode_t mode = 0644);
+
+  // Skips a missing path, and one on a mount of the host's.
+  void change_mode(const std::string& path, mode_t mode) const;
+
+ private:
+  Fd open_parent(const std::string& path);
+  void keep_private(const Fd& place, const std::string& path);
+  Fd mount_tmpfs(const std::string& path);
+
+  ConfinedRoot& root_;
+  std::string label_;
+  Strings read_only_places_;
+  std::set<std::string> writable_mounts_;  // by id
+  std::set<std::string> private_mounts_;   // ids that keep_private has already seen to
+};
+
+// Whether an Error says that the place cannot be written to.
+bool means_read_only(int error_number);
+
+}  // namespace nvshim::hook

@@ -1,0 +1,184 @@
+#include "installer/engine_health.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cstring>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <protozero/pbf_reader.hpp>
+
+#include "common/error.hpp"
+#include "common/fd.hpp"
+#include "common/json.hpp"
+#include "common/limits.hpp"
+#include "engines/editor.hpp"
+
+namespace nvshim::installer {
+
+using namespace engines;
+namespace {
+
+struct Reply {
+  bool connected = false;
+  std::string bytes;
+  pid_t sender = 0;
+};
+
+// Sends a request, and reads until the reply is whole, or the engine hangs up or falls silent.
+Reply exchange(const std::string& path, const std::string& request,
+               const std::function<bool(std::string_view bytes)>& is_whole) {
+  const Fd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  // The sender of the reply, not the socket's maker: under socket activation that is systemd.
+  const int on = 1;
+  const timeval patience{.tv_sec = 3};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+  if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) < 0 ||
+      ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0)
+    return {};
+
+  Reply reply{.connected = true};
+  std::array<char, 16384> buffer{};
+  while (reply.bytes.size() < mebibyte && !is_whole(reply.bytes)) {
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+    iovec data{buffer.data(), buffer.size()};
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control.data(),
+                   .msg_controllen = control.size()};
+    const ssize_t count = ::recvmsg(socket.get(), &message, 0);
+    if (count <= 0) break;
+    if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
+        header && header->cmsg_type == SCM_CREDENTIALS) {
+      ucred sender{};
+      std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+      reply.sender = std::max(reply.sender, sender.pid);
+    }
+    reply.bytes.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return reply;
+}
+
+// Null if it is not JSON.
+Json json_in(std::string_view text) {
+  try {
+    return parse_json(text, RepeatedKeys::last_wins);
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+std::optional<Strings> member_names(const Json& object) {
+  if (!object.is_object()) return std::nullopt;
+  Strings names;
+  for (const auto& [name, member] : object.get_ref<const Json::object_t&>()) names.push_back(name);
+  return names;
+}
+
+// Just enough HTTP/2 for one gRPC call.
+enum FrameType : char {
+  data_frame = 0,
+  headers_frame = 1,
+  reset_frame = 3,
+  settings_frame = 4,
+  go_away_frame = 7,
+  window_frame = 8
+};
+constexpr char end_stream = 1;
+constexpr char end_headers = 4;
+constexpr std::size_t frame_header_size = 9;
+constexpr std::size_t message_header_size = 5;
+
+std::string frame(FrameType type, char flags, char stream, const std::string& payload) {
+  return std::string{0, 0, static_cast<char>(payload.size()), type, flags, 0, 0, 0, stream} +
+         payload;
+}
+
+std::string status_call() {
+  std::string headers;
+  for (const auto& [name, value] : {std::pair<std::string, std::string>{":method", "POST"},
+                                    {":scheme", "http"},
+                                    {":path", "/runtime.v1.RuntimeService/Status"},
+                                    {":authority", "localhost"},
+                                    {"content-type", "application/grpc"},
+                                    {"te", "trailers"}})
+    headers.append({0, static_cast<char>(name.size())})
+        .append(name)
+        .append({static_cast<char>(value.size())})
+        .append(value);
+  // Without more room, a reply would stall at 64 KiB.
+  const std::string one_mebibyte{0, 0x10, 0, 0};
+  const std::string verbose_request{0, 0, 0, 0, 2, 1 << 3, 1};
+  return "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(settings_frame, 0, 0, "") +
+         frame(headers_frame, end_headers, 1, headers) + frame(window_frame, 0, 0, one_mebibyte) +
+         frame(window_frame, 0, 1, one_mebibyte) +
+         frame(data_frame, end_stream, 1, verbose_request);
+}
+
+// What the call sent, once it has ended. One that fails ends with headers alone.
+std::optional<std::string> call_data(std::string_view reply) {
+  std::string data;
+  while (reply.size() >= frame_header_size) {
+    const auto byte = [&](std::size_t at) {
+      return std::size_t{static_cast<unsigned char>(reply[at])};
+    };
+    const std::size_t size = byte(0) << 16 | byte(1) << 8 | byte(2);
+    if (reply[3] == data_frame) data += reply.substr(frame_header_size, size);
+    if (reply[3] == reset_frame || reply[3] == go_away_frame ||
+        (reply[3] == headers_frame && (reply[4] & end_stream)))
+      return data;
+    reply.remove_prefix(std::min(reply.size(), frame_header_size + size));
+  }
+  return std::nullopt;
+}
+
+// containerd's verbose status has its configuration, as JSON, among the values of the map `info`.
+std::optional<Strings> handlers_in_status(std::string_view status) {
+  constexpr auto bytes = protozero::pbf_wire_type::length_delimited;
+  constexpr unsigned info_field = 2, value_field = 2;
+  try {
+    for (protozero::pbf_reader info{status.data(), status.size()}; info.next(info_field, bytes);)
+      if (protozero::pbf_reader entry = info.get_message(); entry.next(value_field, bytes))
+        if (auto names =
+                member_names(value_at(json_in(entry.get_string()), {"containerd", "runtimes"})))
+          return names;
+  } catch (const protozero::exception&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Health check_cri(const std::string& socket) {
+  const Reply reply = exchange(socket, status_call(),
+                               [](std::string_view bytes) { return call_data(bytes).has_value(); });
+  Health health{.listens = reply.connected, .answers = !reply.bytes.empty(), .pid = reply.sender};
+  const std::string data = call_data(reply.bytes).value_or("");
+  health.ready = data.size() >= message_header_size;
+  if (health.ready)
+    health.handlers = handlers_in_status(std::string_view{data}.substr(message_header_size));
+  return health;
+}
+
+Health check_docker(const std::string& socket) {
+  // In HTTP/1.0, the server hangs up after the reply.
+  const Reply reply =
+      exchange(socket, "GET /info HTTP/1.0\r\n\r\n", [](std::string_view) { return false; });
+  const auto head_and_body = cut(reply.bytes, "\r\n\r\n");
+  const Json info = json_in(head_and_body ? head_and_body->second : "");
+  Health health{.listens = reply.connected,
+                .answers = !reply.bytes.empty(),
+                .pid = reply.sender,
+                .handlers = member_names(value_at(info, {"Runtimes"})),
+                .default_handler = text_at(info, {"DefaultRuntime"})};
+  health.ready = health.handlers.has_value();
+  return health;
+}
+
+}  // namespace nvshim::installer

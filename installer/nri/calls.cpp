@@ -1,0 +1,83 @@
+#include "installer/nri/calls.hpp"
+
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/versions.hpp"
+#include "installer/nri/devices.hpp"
+
+namespace nvshim::nri {
+namespace {
+
+constexpr std::string_view plugin_service = "nri.pkg.api.v1alpha1.Plugin";
+// Keeps the reply far below a frame's limit. Kubernetes allows 256 KiB of annotations in all.
+constexpr std::size_t max_adjustment_size = std::size_t{1} << 20;
+
+std::string listed(Strings names) {
+  for (std::string& name : names) name = printable(name);
+  return summarize(names);
+}
+
+std::string configure(const EngineVersion& engine) {
+  if (ignores_cdi_devices(engine))
+    log::warning(fmt::format(
+        "{} {} ignores the devices that NRI plugins add; use containerd 1.7.30 or a later 1.7, "
+        "containerd 2.1 or CRI-O 1.34, or unset ENABLE_NRI_PLUGIN",
+        printable(engine.name), printable(engine.version)));
+  return encode_subscription();
+}
+
+std::string create_container(const NewContainer& container, const Settings& settings) {
+  const Strings devices = requested_devices(container);
+  if (devices.empty()) return {};
+  const std::string who = fmt::format("container {} of pod {}/{}", printable(container.name),
+                                      printable(container.pod_namespace), printable(container.pod));
+  const Strings forbidden = forbidden_devices(devices, container.pod_namespace, settings);
+  if (!forbidden.empty()) {
+    log::warning(fmt::format(
+        "{} gets no devices: its namespace may not ask for {}; request GPUs as a resource, or add "
+        "the namespace to NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES",
+        who, listed(forbidden)));
+    return {};
+  }
+  std::string adjustment = encode_adjustment(devices);
+  if (adjustment.size() > max_adjustment_size)
+    throw Error{who + " asks for too many devices", Remedy{"shorten the pod's annotation"}};
+  log::info(fmt::format("{} gets {}", who, listed(devices)));
+  return adjustment;
+}
+
+Response dispatch(const Request& request, const Settings& settings) {
+  const auto& [service, method, payload] = request;
+  if (service == plugin_service) {
+    if (method == "Configure") return {.payload = configure(decode_configure(payload))};
+    if (method == "Synchronize") return {.payload = synchronize_reply(payload)};
+    if (method == "CreateContainer")
+      return {.payload = create_container(decode_create_container(payload), settings)};
+    if (method == "Shutdown" || method == "StateChange") return {};
+  }
+  return {.status = Status::unimplemented,
+          .message = fmt::format("no method {} in {}", printable(method), printable(service))};
+}
+
+}  // namespace
+
+Response answer(std::string_view request, const Settings& settings) {
+  try {
+    return dispatch(decode_request(request), settings);
+  } catch (const Error& error) {
+    log::warning(error.what());
+    return {.status = Status::invalid_argument, .message = error.what()};
+  }
+}
+
+bool ignores_cdi_devices(const EngineVersion& engine) {
+  std::string_view text = engine.version;
+  if (text.starts_with('v')) text.remove_prefix(1);
+  const auto version = Version::parse(text.substr(0, text.find_first_not_of("0123456789.")));
+  if (!version) return false;
+  const auto before = [&](std::string_view other) { return version < Version::parse(other); };
+  if (engine.name == "containerd") return before("1.7.30") || (!before("2") && before("2.1"));
+  return engine.name == "cri-o" && before("1.34");
+}
+
+}  // namespace nvshim::nri

@@ -1,0 +1,351 @@
+#include "installer/settings.hpp"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "cdi-lib/names.hpp"
+#include "common/confined_root.hpp"
+#include "common/log.hpp"
+#include "common/paths.hpp"
+#include "config/keys.hpp"
+#include "driver/options.hpp"
+#include "engines/registration.hpp"
+#include "planner/nvidia.hpp"
+
+namespace nvshim::installer {
+
+using namespace engines;
+namespace {
+
+using commands::Arguments;
+
+struct EngineDefaults {
+  std::string_view name, config, drop_in, socket;
+};
+
+constexpr auto engines = std::to_array<EngineDefaults>({
+    {"docker", docker_config, "", "/var/run/docker.sock"},
+    {"containerd", "/etc/containerd/config.toml", containerd_drop_in,
+     "/run/containerd/containerd.sock"},
+    {"crio", crio_config, "/etc/crio/crio.conf.d/99-nvidia.toml", "/var/run/crio/crio.sock"},
+});
+
+// These options have the names of the config keys that they set.
+constexpr auto config_options = std::to_array<commands::Option>({
+    {"nvidia-container-runtime.mode", "MODE", "Copied to config.toml",
+     "NVIDIA_CONTAINER_RUNTIME_MODE"},
+    {"nvidia-container-runtime.modes.cdi.default-kind", "KIND", "Likewise",
+     "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND"},
+    {"nvidia-container-runtime.modes.cdi.annotation-prefixes", "LIST", "Likewise",
+     "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_ANNOTATION_PREFIXES"},
+    {"nvidia-container-runtime.runtimes", "LIST", "Likewise; default: the engine's own, runc, crun",
+     "NVIDIA_CONTAINER_RUNTIME_RUNTIMES"},
+    {"nvidia-container-runtime.log-level", "LEVEL", "Copied to config.toml",
+     "NVIDIA_CONTAINER_RUNTIME_LOG_LEVEL"},
+    {"nvidia-container-runtime.debug", "FILE", "Likewise", "NVIDIA_CONTAINER_RUNTIME_DEBUG"},
+    {"nvidia-container-cli.debug", "FILE", "Likewise", "NVIDIA_CONTAINER_CLI_DEBUG"},
+    {"nvidia-container-runtime-hook.skip-mode-detection", "", "Likewise; on unless false",
+     "NVIDIA_CONTAINER_RUNTIME_HOOK_SKIP_MODE_DETECTION"},
+    {"accept-nvidia-visible-devices-envvar-when-unprivileged", "", "Likewise",
+     "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"},
+    {"accept-nvidia-visible-devices-as-volume-mounts", "", "Likewise",
+     "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"},
+});
+
+// Operators know a setting by its variable, not by its flag.
+std::string variable_for(std::string_view option) {
+  for (const commands::Option& known : options())
+    if (split_list(known.names).front() == option) return split_list(known.variables).front();
+  return std::string{option};
+}
+
+void require_valid(bool is_valid, const Arguments& args, std::string_view option,
+                   const std::string& remedy) {
+  if (!is_valid)
+    require(false, fmt::format("{} is {}", variable_for(option), printable(args.value(option))),
+            remedy);
+}
+
+bool is_on(const Arguments& args, std::string_view option, bool otherwise = false) {
+  try {
+    return args.has(option) ? args.on(option) : otherwise;
+  } catch (const commands::UsageError&) {
+    require_valid(false, args, option, "use true or false");
+    throw;
+  }
+}
+
+// The first choice is the default.
+std::string choice(const Arguments& args, std::string_view option, const Strings& choices) {
+  std::string value = args.value(option, choices[0]);
+  require_valid(contains(choices, value), args, option, "use " + join(choices));
+  return value;
+}
+
+std::string path(const Arguments& args, std::string_view option, std::string_view otherwise) {
+  const std::string value = args.value(option, otherwise);
+  require_valid(value.starts_with('/'), args, option, "give an absolute path");
+  return clean_path(value);
+}
+
+std::string path_or_none(const Arguments& args, std::string_view option,
+                         std::string_view otherwise) {
+  return args.value(option, otherwise).empty() ? "" : path(args, option, otherwise);
+}
+
+void read_host_root(const Arguments& args, Settings& settings) {
+  const std::string root = path_or_none(args, "host-root", "/host");
+  require_valid(root.empty() || is_folder(root) || !args.has("host-root"), args, "host-root",
+                "mount the host's / there");
+  if (root != "/" && is_folder(root)) settings.host_root = root;
+}
+
+void read_driver(const Arguments& args, Settings& settings) {
+  settings.driver_root = path(args, "driver-root", "/run/nvidia/driver");
+  settings.driver_root_here = path(args, "driver-root-ctr-path", settings.driver_root);
+  settings.dev_root = path(args, "dev-root", settings.driver_root);
+  settings.dev_root_here = path(
+      args, "dev-root-ctr-path",
+      settings.dev_root == settings.driver_root ? settings.driver_root_here : settings.dev_root);
+  if (!args.has("dev-root") && !args.has("dev-root-ctr-path") && settings.driver_root != "/" &&
+      is_folder(settings.driver_root_here) && !driver::holds_nodes(settings.driver_root_here)) {
+    settings.dev_root = "/";
+    settings.dev_root_here = settings.host_root.empty() ? "/" : settings.host_root;
+  }
+  settings.writes_spec = is_on(args, "cdi-enabled");
+  settings.creates_nodes = choice(args, "create-device-nodes", {"control", "none"}) == "control";
+  settings.spec_folder = path(args, "cdi-output-dir", "/var/run/cdi");
+  settings.spec_kind = args.value("cdi-kind", planner::management_kind);
+  require_valid(cdi::is_valid_kind(settings.spec_kind), args, "cdi-kind", "write vendor/class");
+  require(!settings.writes_spec ||
+              (is_folder(settings.driver_root_here) && is_folder(settings.dev_root_here)),
+          fmt::format("the driver is not mounted at {} and {}",
+                      printable(settings.driver_root_here), printable(settings.dev_root_here)),
+          "correct DRIVER_ROOT_CTR_PATH and DEV_ROOT_CTR_PATH");
+}
+
+void read_config(const Arguments& args, Settings& settings) {
+  config::Config& config = settings.config;
+  config.driver_root = settings.driver_root;
+  config.forward_without_driver = true;
+  config.skip_mode_detection = true;
+  for (const commands::Option& option : config_options) {
+    const bool is_list = option.value == "LIST";
+    if (!args.has(option.names) || (is_list && args.list(option.names).empty())) continue;
+    const TomlValue value = option.value.empty() ? TomlValue{is_on(args, option.names)}
+                            : is_list            ? TomlValue{args.list(option.names)}
+                                                 : TomlValue{args.value(option.names)};
+    try {
+      config::assign(config, *config::find_config_key(option.names), value);
+    } catch (const Error& error) {
+      require(false, error.cause(), fmt::format("correct {}", option.variables));
+    }
+  }
+  settings.has_runtimes = !args.list("nvidia-container-runtime.runtimes").empty();
+  for (const std::string& feature : args.list("opt-in-features")) {
+    if (const config::ConfigKey* key = config::find_config_key("features." + feature))
+      config::assign(config, *key, true);
+    else
+      log::warning(fmt::format("the unknown feature {} is ignored", printable(feature)));
+  }
+  require(
+      config.mode != "cdi" || config.default_kind != planner::management_kind ||
+          (settings.writes_spec && settings.spec_kind == planner::management_kind),
+      "the default kind is management.nvidia.com/gpu, but no spec of that kind would be written",
+      "set CDI_ENABLED=true and leave CDI_KIND alone, or choose another default kind");
+}
+
+// The first source that loads wins, and files always do.
+void read_sources(const Arguments& args, Settings& settings) {
+  Strings sources = args.list("config-source");
+  if (sources.empty()) sources = {"command", "file"};
+  settings.asks_running_engine = sources.front() == "command";
+  for (const std::string& source : sources) {
+    require_valid(source == "command" || source == "file" || source.starts_with("file=/"), args,
+                  "config-source", "use command, file or file=PATH");
+    if (source != "command") settings.falls_back_on_files = true;
+    if (const auto file = cut(source, "=")) settings.source_files.emplace_back(file->second);
+  }
+}
+
+void read_restart(const Arguments& args, Settings& settings) {
+  const std::string mode = choice(args, "restart-mode",
+                                  settings.engine == "crio" ? Strings{"systemd", "none"}
+                                                            : Strings{"signal", "systemd", "none"});
+  settings.restart_mode = mode == "signal"    ? RestartMode::signal
+                          : mode == "systemd" ? RestartMode::systemd
+                                              : RestartMode::none;
+  const unsigned seconds = parse_integer<unsigned>(args.value("restart-timeout", "90")).value_or(0);
+  require_valid(seconds > 0, args, "restart-timeout", "give a number of seconds");
+  settings.restart_timeout = std::chrono::seconds{seconds};
+}
+
+void read_handlers(const Arguments& args, Settings& settings) {
+  settings.registers_handlers = true;
+  const EngineDefaults& usual = *std::ranges::find(engines, settings.engine, &EngineDefaults::name);
+  settings.config_here = path(args, "config", usual.config);
+  settings.executable = args.value("executable-path");
+  settings.socket_here = path(args, "socket", usual.socket);
+  if (!usual.drop_in.empty()) {
+    settings.drop_in_here = path_or_none(args, "drop-in-config", usual.drop_in);
+    settings.drop_in_on_host = path(args, "drop-in-config-host-path", usual.drop_in);
+    require(!settings.host_root.empty() || !args.has("drop-in-config-host-path") ||
+                settings.drop_in_on_host == settings.drop_in_here,
+            "RUNTIME_DROP_IN_CONFIG has another path on the host, but the host is not mounted",
+            "mount the host's / at HOST_ROOT_MOUNT");
+  }
+  read_sources(args, settings);
+  read_restart(args, settings);
+
+  settings.handler_name = args.value("runtime-name", "nvidia");
+  require_valid(cdi::is_valid_device_name(settings.handler_name) &&
+                    settings.handler_name != "runc" && settings.handler_name != "crun",
+                args, "runtime-name", "use a plain name of its own");
+  settings.sets_default = is_on(args, "set-as-default", true);
+  settings.enables_engine_cdi = is_on(args, "enable-cdi-in-runtime", settings.writes_spec);
+  for (const std::string& prefix :
+       args.list("nvidia-container-runtime.modes.cdi.annotation-prefixes"))
+    append_new(settings.passed_annotations, prefix + "*");
+}
+
+void read_engine(const Arguments& args, Settings& settings) {
+  settings.engine = choice(args, "runtime", {"docker", "containerd", "crio"});
+  if (settings.engine == "crio" && choice(args, "config-mode", {"config", "hook"}) == "hook")
+    settings.hook_file = join_path(path(args, "hooks-dir", "/usr/share/containers/oci/hooks.d"),
+                                   args.value("hook-filename", "oci-nvidia-hook.json"));
+  else
+    read_handlers(args, settings);
+}
+
+// The engine's files and the spec name the programs by this path. An engine starts even if they
+// are missing, and then fails every container that uses them.
+void check_toolkit_folder(const Settings& settings) {
+  const std::string folder = nearest_folder(settings.toolkit_folder);
+  const std::string remedy = "correct TOOLKIT_INSTALL_DIR, or mount the host's folder at that path";
+  if (!settings.host_root.empty()) {
+    struct stat here {};
+    const auto on_host = ConfinedRoot{settings.host_root}.status(folder);
+    require(::stat(folder.c_str(), &here) == 0 && on_host && on_host->st_dev == here.st_dev &&
+                on_host->st_ino == here.st_ino,
+            printable(settings.toolkit_folder) + " is not the host's folder of that name", remedy);
+  }
+  struct statvfs mount {};
+  require(::statvfs(folder.c_str(), &mount) < 0 || (mount.f_flag & ST_NOEXEC) == 0,
+          fmt::format("programs in {} cannot be run, as it is mounted noexec", printable(folder)),
+          remedy);
+  require(::access(folder.c_str(), W_OK) == 0, printable(folder) + " is not writable", remedy);
+}
+
+nri::Settings read_nri(const Arguments& args, const Settings& settings) {
+  const unsigned index =
+      parse_integer<unsigned>(args.value("nri-plugin-index", "10")).value_or(100);
+  require_valid(index < 100, args, "nri-plugin-index", "use a number from 0 to 99");
+  require(args.value("runtime") != "docker", "ENABLE_NRI_PLUGIN is set for Docker",
+          "set RUNTIME to containerd or crio");
+  require(settings.writes_spec, "the NRI plugin injects CDI devices, but CDI_ENABLED is false",
+          "set CDI_ENABLED=true");
+  Strings namespaces = args.list("nri-namespace");
+  require(!namespaces.empty(), "NRI_NAMESPACE is not set", "set it to the operator's namespace");
+  require(settings.waits, "the NRI plugin must keep running, but NO_DAEMON is set",
+          "unset one of them");
+  append(namespaces, args.list("nri-management-cdi-device-namespaces"));
+  return {.socket = path(args, "nri-socket", "/var/run/nri/nri.sock"),
+          .index = fmt::format("{:02}", index),
+          .name = "nvidia-toolkit",
+          .namespaces = namespaces,
+          .management_kinds = {std::string{planner::management_kind}, settings.spec_kind},
+          .any_namespace = is_on(args, "nri-allow-any-namespace")};
+}
+
+}  // namespace
+
+std::vector<commands::Option> options() {
+  std::vector<commands::Option> all{
+      {"runtime,r", "ENGINE", "docker, containerd or crio; default: docker", "RUNTIME"},
+      {"toolkit-install-dir,root", "FOLDER", "Gets the folder toolkit; default: /usr/local/nvidia",
+       "TOOLKIT_INSTALL_DIR,ROOT"},
+      {"pid-file", "FILE", "Locked while we run; default: /run/nvidia/toolkit/toolkit.pid",
+       "TOOLKIT_PID_FILE,PID_FILE"},
+      {"no-daemon,n", "", "Exit once installed, and clean nothing up", "NO_DAEMON"},
+      {"driver-root", "FOLDER", "The driver, on the host; default: /run/nvidia/driver",
+       "NVIDIA_DRIVER_ROOT,DRIVER_ROOT"},
+      {"driver-root-ctr-path", "FOLDER", "The same, as mounted here", "DRIVER_ROOT_CTR_PATH"},
+      {"dev-root", "FOLDER", "Where the driver's /dev is, on the host", "NVIDIA_DEV_ROOT,DEV_ROOT"},
+      {"dev-root-ctr-path", "FOLDER", "The same, as mounted here", "DEV_ROOT_CTR_PATH"},
+      {"cdi-enabled,enable-cdi", "", "Write the management spec", "CDI_ENABLED,ENABLE_CDI"},
+      {"cdi-output-dir", "FOLDER", "Default: /var/run/cdi", "CDI_OUTPUT_DIR"},
+      {"cdi-kind", "KIND", "Default: management.nvidia.com/gpu", "CDI_KIND"},
+      {"create-device-nodes", "control|none", "With CDI; default: control", "CREATE_DEVICE_NODES"},
+      {"no-runtime-config", "", "Leave the engine alone", "NO_RUNTIME_CONFIG"},
+      {"host-root", "FOLDER", "The host's /, as mounted here; default: /host", "HOST_ROOT_MOUNT"},
+      {"config", "FILE", "The engine's main file, as mounted here",
+       "RUNTIME_CONFIG,CONTAINERD_CONFIG,DOCKER_CONFIG"},
+      {"drop-in-config", "FILE", "Our drop-in, as mounted here", "RUNTIME_DROP_IN_CONFIG"},
+      {"drop-in-config-host-path", "FILE", "The same, on the host",
+       "RUNTIME_DROP_IN_CONFIG_HOST_PATH"},
+      {"config-source", "LIST",
+       "Of command, file and file=PATH; the version is always the main file's",
+       "RUNTIME_CONFIG_SOURCES,RUNTIME_CONFIG_SOURCE"},
+      {"executable-path", "FILE", "The engine's program, on the host", "RUNTIME_EXECUTABLE_PATH"},
+      {"socket", "FILE", "The engine's socket, as mounted here",
+       "RUNTIME_SOCKET,CONTAINERD_SOCKET,DOCKER_SOCKET"},
+      {"restart-mode", "signal|systemd|none", "Default: signal; for CRI-O, systemd",
+       "RUNTIME_RESTART_MODE"},
+      {"restart-timeout", "SECONDS", "How long the engine may take to come back; default: 90",
+       "RUNTIME_RESTART_TIMEOUT"},
+      {"runtime-name,nvidia-runtime-name", "NAME", "Default: nvidia",
+       "NVIDIA_RUNTIME_NAME,CONTAINERD_RUNTIME_CLASS,DOCKER_RUNTIME_NAME"},
+      {"set-as-default", "", "Make it the default runtime; on unless false",
+       "NVIDIA_RUNTIME_SET_AS_DEFAULT,CONTAINERD_SET_AS_DEFAULT,DOCKER_SET_AS_DEFAULT"},
+      {"enable-cdi-in-runtime", "", "Turn on the engine's CDI support; default: as --cdi-enabled",
+       "RUNTIME_ENABLE_CDI"},
+      {"config-mode", "config|hook", "For CRI-O: handlers, or a hooks.d file", "CRIO_CONFIG_MODE"},
+      {"hooks-dir", "FOLDER", "That file's folder", "CRIO_HOOKS_DIR"},
+      {"hook-filename", "NAME", "That file's name", "CRIO_HOOK_FILENAME"},
+      {"enable-nri-plugin,p", "", "Inject devices as an NRI plugin, and edit no engine file",
+       "ENABLE_NRI_PLUGIN"},
+      {"nri-socket", "FILE", "Default: /var/run/nri/nri.sock", "NRI_SOCKET"},
+      {"nri-plugin-index", "NUMBER", "Default: 10", "NRI_PLUGIN_INDEX"},
+      {"nri-namespace", "NAME", "The namespace that may ask for NVIDIA devices", "NRI_NAMESPACE"},
+      {"nri-management-cdi-device-namespaces", "LIST", "More such namespaces",
+       "NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES"},
+      {"nri-allow-any-namespace", "", "Restrict only the management kind, as NVIDIA's plugin does",
+       "NRI_ALLOW_ANY_NAMESPACE"},
+      {"opt-in-features", "LIST", "Keys to turn on under [features] in config.toml",
+       "NVIDIA_CONTAINER_TOOLKIT_OPT_IN_FEATURES"},
+  };
+  all.insert(all.end(), config_options.begin(), config_options.end());
+  return all;
+}
+
+Settings read_settings(const Arguments& args) {
+  Settings settings;
+  settings.toolkit_folder =
+      join_path(path(args, "toolkit-install-dir", "/usr/local/nvidia"), "toolkit");
+  settings.pid_file = path(args, "pid-file", "/run/nvidia/toolkit/toolkit.pid");
+  settings.waits = !is_on(args, "no-daemon");
+  read_host_root(args, settings);
+  read_driver(args, settings);
+  read_config(args, settings);
+  if (is_on(args, "enable-nri-plugin"))
+    settings.nri = read_nri(args, settings);
+  else if (!is_on(args, "no-runtime-config"))
+    read_engine(args, settings);
+  check_toolkit_folder(settings);
+  return settings;
+}
+
+void require(bool works, const std::string& problem, const std::string& remedy) {
+  if (!works)
+    throw Error{"these settings can never work, so nothing was changed: " + problem,
+                Remedy{remedy}};
+}
+
+std::string nearest_folder(std::string path) {
+  while (!is_folder(path)) path = parent_path(path);
+  return path;
+}
+
+}  // namespace nvshim::installer

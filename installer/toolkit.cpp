@@ -1,0 +1,133 @@
+#include "installer/toolkit.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "cdi-lib/validate.hpp"
+#include "cdi-lib/write.hpp"
+#include "common/limits.hpp"
+#include "common/process.hpp"
+#include "config/keys.hpp"
+#include "driver/generate.hpp"
+#include "driver/prepare.hpp"
+#include "driver/transform.hpp"
+#include "engines/editor.hpp"
+#include "engines/registration.hpp"
+
+namespace nvshim::installer {
+
+using namespace engines;
+namespace {
+
+constexpr std::size_t largest_program = 256 * mebibyte;
+
+// Helpers first, so that no program is ever there without them.
+constexpr auto programs = std::to_array<const char*>(
+    {"nvshim-nvml-probe", "nvidia-cdi-hook", "nvidia-container-runtime-hook",
+     "nvidia-container-cli", "nvidia-ctk", "nvidia-container-runtime.cdi",
+     "nvidia-container-runtime.legacy", "nvidia-container-runtime"});
+
+void put(const std::string& path, const std::string& contents, mode_t mode) {
+  make_folders(parent_path(path));
+  if (read_file_if_present(path, largest_program) != contents)
+    replace_file(path, contents, {.mode_if_new = mode, .durable = true});
+}
+
+// The engine's own comes first. If that is not known, running containers are safest with the
+// earlier choice.
+Strings low_level_runtimes(const std::optional<std::string>& engine_runtime,
+                           const std::string& config_path) {
+  Strings runtimes;
+  if (!engine_runtime || base_name(*engine_runtime).starts_with("nvidia-container-runtime")) {
+    const std::string earlier = read_file_if_present(config_path, max_config_size).value_or("");
+    runtimes = config::parse_config({{config_path, earlier}}).config.runtimes;
+  } else if (!engine_runtime->empty()) {
+    runtimes = {*engine_runtime};
+  }
+  for (const std::string& usual : config::Config{}.runtimes) append_new(runtimes, usual);
+  return runtimes;
+}
+
+}  // namespace
+
+void install_programs(const Settings& settings) {
+  const std::string& folder = settings.toolkit_folder;
+  for (const char* name : programs)
+    put(join_path(folder, name),
+        read_file(join_path(parent_path(own_path()), name), largest_program), 0755);
+  replace_link_at(Fd{::open(folder.c_str(), O_PATH | O_CLOEXEC)}, "nvidia-container-toolkit",
+                  "nvidia-container-runtime-hook");
+}
+
+void install_config(const Settings& settings, const std::optional<std::string>& engine_runtime) {
+  const std::string path = config::config_path_beside(settings.toolkit_folder);
+  config::Config config = settings.config;
+  if (!settings.has_runtimes) config.runtimes = low_level_runtimes(engine_runtime, path);
+
+  Editor file{Syntax::toml, "", path};
+  const config::Config defaults;
+  for (const config::ConfigKey& key : config::config_keys())
+    std::visit(
+        [&](auto member) {
+          if (config.*member != defaults.*member)
+            file.set(split_list(key.full_name(), '.'), config.*member);
+        },
+        key.member);
+  put(path,
+      "# The installer rewrites this file. Keep the site's own settings in "
+      "config.toml.d/*.toml.\n" +
+          file.text(),
+      0644);
+  make_folders(path + ".d");
+}
+
+void install_management_spec(const Settings& settings) {
+  const Strings kind = split_list(settings.spec_kind, '/');
+  const driver::Generation generation{
+      .mode = "management",
+      .vendor = kind[0],
+      .device_class = kind[1],
+      .options = {.root = settings.driver_root_here == "/" ? "" : settings.driver_root_here,
+                  .dev_root = settings.dev_root_here},
+      .settings = {.hook_program = join_path(settings.toolkit_folder, "nvidia-cdi-hook")}};
+  if (settings.creates_nodes && driver::Procfs{generation.options}.driver_version())
+    for (const driver::Node& node : driver::NodeTable{generation.options}.control_nodes())
+      if (!driver::is_in_place(node)) driver::create_node(node);
+
+  // Nodes and files may be under different roots, and the hooks are under neither.
+  cdi::Spec spec = driver::generate_spec(generation);
+  cdi::Spec files = spec;
+  driver::transform_root(files, settings.driver_root_here, settings.driver_root,
+                         driver::Side::host);
+  const std::vector<cdi::Hook> hooks = spec.edits.hooks;
+  driver::transform_root(spec, settings.dev_root_here, settings.dev_root, driver::Side::host);
+  spec.edits.mounts = files.edits.mounts;
+  spec.edits.hooks = hooks;
+  make_folders(settings.spec_folder);
+  replace_file(fmt::format("{}/{}-{}.yaml", settings.spec_folder, kind[0], kind[1]),
+               cdi::format_spec(spec, cdi::Format::yaml));
+}
+
+void install_hook_file(const Settings& settings) {
+  put(settings.hook_file,
+      oci_hook_text(join_path(settings.toolkit_folder, "nvidia-container-runtime-hook")), 0644);
+}
+
+void remove_half_written(const std::string& folder) {
+  for (const std::string& name : list_folder(folder))
+    if (name.starts_with(".nvshim-") && name.ends_with(".tmp"))
+      ::unlink(join_path(folder, name).c_str());
+}
+
+void remove_leftovers(const Settings& settings) {
+  const std::string& folder = settings.toolkit_folder;
+  remove_half_written(folder);
+  for (const std::string& name : list_folder(folder))
+    if ((name.starts_with("nvidia-") && name.ends_with(".real")) ||
+        name.starts_with("libnvidia-container"))
+      ::unlink(join_path(folder, name).c_str());
+}
+
+}  // namespace nvshim::installer
