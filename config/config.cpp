@@ -10,6 +10,8 @@
 namespace nvshim::config {
 namespace {
 
+using Settings = std::vector<TomlSetting>;
+
 // Looking for the nearest key costs time, and nobody reads more warnings than this.
 constexpr std::size_t most_warnings = 50;
 
@@ -17,56 +19,87 @@ std::string place_of(const ConfigKey& key) {
   return key.table.empty() ? "above the first table" : fmt::format("under [{}]", key.table);
 }
 
-std::string suggestion_for(const TomlSetting& setting) {
-  const ConfigKey& key = nearest_config_key(join(setting.key, "."));
-  return fmt::format("the nearest is {} {}", key.name, place_of(key));
+// Returns the statements of an invalid file that are valid on their own. The lines of the others go
+// to `unreadable`.
+Settings salvage(std::string_view text, Strings& unreadable) {
+  // These bound the time that a file of unclosed lists can take.
+  constexpr std::size_t longest_statement = 4096;
+  int long_statements_left = 500;
+  constexpr std::string_view broken_header = "[\n";
+  Settings salvaged;
+  std::string_view header;
+  for (std::size_t lines_before = 0; !text.empty();) {
+    const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+    const bool is_header = trim(line).starts_with('[');
+    if (is_header) header = line.size() < 256 ? line : broken_header;
+    // Below a broken header only `runtimes` is read, since no other table has a key of that name.
+    const bool is_runtimes = header == broken_header && trim(line).starts_with("runtimes");
+    const auto parse = [&](std::string_view statement) {
+      const std::string_view table = is_runtimes ? "[nvidia-container-runtime]\n" : header;
+      return parse_toml_settings(fmt::format("{}{}", is_header ? "" : table, statement));
+    };
+    std::string_view statement = line;
+    auto parsed = parse(statement);
+    if (contains(line, '=') && std::holds_alternative<TomlError>(parsed) &&
+        long_statements_left-- > 0) {
+      statement = text.substr(
+          0, std::max(toml_statement_length(text.substr(0, longest_statement)), line.size()));
+      parsed = parse(statement);
+    }
+    if (auto* settings = std::get_if<Settings>(&parsed)) {
+      for (TomlSetting& setting : *settings)
+        salvaged.push_back({setting.key, setting.value, lines_before + 1});
+    } else {
+      statement = line;
+      if (is_header) header = broken_header;
+      unreadable.emplace_back(trim(line));
+    }
+    lines_before += count_lines(statement);
+    text.remove_prefix(statement.size());
+  }
+  return salvaged;
 }
 
-// What an unreadable line gives to `key`, if it tries to. A pasted line of JSON, of a shell or of
-// containerd's config may only mention it.
-std::optional<std::string_view> attempted_value(std::string_view line, std::string_view key) {
-  line = line.substr(0, line.find('#'));
-  const std::size_t at = lowercase(line).find(key);
+// If an unreadable line tries to set `key`, returns the words that follow the key. A pasted line of
+// JSON, of a shell or of containerd's config may only mention it.
+std::optional<Strings> attempted_value(std::string line, const std::string& key) {
+  const bool starts_with_key = lowercase(line).starts_with(key);
+  std::erase_if(line, [](char c) { return contains(std::string_view{"[]\"' \t"}, c); });
+  const std::size_t at = starts_with_key ? 0 : lowercase(line).find(key + "=");
   if (at == std::string::npos) return std::nullopt;
-  const std::string_view rest = line.substr(at + key.size());
-  const std::size_t next = rest.find_first_not_of("\"' \t");
-  if (at == 0 || (next != std::string_view::npos && rest[next] == '=')) return rest;
-  return std::nullopt;
-}
-
-Strings words_of(std::string_view text) {
-  std::string words{text};
   std::ranges::replace_if(
-      words, [](char c) { return contains(std::string_view{"=[]\"' \t"}, c); }, ',');
-  return split_list(words);
+      line, [](char c) { return contains(std::string_view{"=:#\r"}, c); }, ',');
+  return split_list(line.substr(at + key.size()));
 }
 
 class Loader {
  public:
   void read(const ConfigFile& file) {
-    const TomlSettings toml = read_toml_settings(file.text);
-    if (toml.error)
-      fail(Error{
-          fmt::format("{}:{}: {}", printable(file.path), toml.error->line, toml.error->cause)});
+    auto parsed = parse_toml_settings(file.text);
+    const auto* error = std::get_if<TomlError>(&parsed);
+    if (error)
+      fail(Error{fmt::format("{}:{}: {}", printable(file.path), error->line, error->cause)});
+    Strings unreadable;
+    const Settings settings =
+        error ? salvage(without_bom(file.text), unreadable) : std::get<Settings>(std::move(parsed));
 
     std::vector<TomlValue> runtimes_values;
     bool runtimes_in_doubt = contains(file.text, '\0');
-    for (const std::string& line : toml.unreadable) {
+    for (const std::string& line : unreadable) {
       if (attempted_value(line, "runtimes")) runtimes_in_doubt = true;
-      if (const auto value = attempted_value(line, "swarm-resource"))
-        append(likely_variables_, words_of(*value));
-      if (const auto value = attempted_value(line, "annotation-prefixes"))
-        append(likely_prefixes_, words_of(*value));
+      append(likely_variables_, attempted_value(line, "swarm-resource").value_or(Strings{}));
+      append(likely_prefixes_, attempted_value(line, "annotation-prefixes").value_or(Strings{}));
     }
-    for (const TomlSetting& setting : toml.settings) {
+    for (const TomlSetting& setting : settings) {
       const ConfigKey* key = find_config_key(join(setting.key, "."));
-      const bool understood =
-          key ? assign_or_fail(file, setting, *key, loaded_.config) : take_unknown(file, setting);
+      const bool understood = key ? assign_or_fail(file, setting, *key, loaded_.config)
+                                  : warn_of_unknown(file, setting);
+      if (key) loaded_.file_that_sets[key->full_name()] = file.path;
       if (!equals_ignoring_case(setting.key.back(), "runtimes")) continue;
       if (key && understood && runtimes_values.size() < 2)
         append_new(runtimes_values, setting.value);
-      // In a broken file, a stray one may only have lost its table's header.
-      if (!understood || (!key && toml.error)) runtimes_in_doubt = true;
+      // In a broken file, a stray `runtimes` may only have lost its table's header.
+      if (!understood || (!key && error)) runtimes_in_doubt = true;
     }
     if (runtimes_in_doubt || !runtimes_values.empty())
       loaded_.runtimes_certain = !runtimes_in_doubt && runtimes_values.size() == 1;
@@ -78,7 +111,7 @@ class Loader {
   }
 
   LoadedConfig finish() && {
-    // So that a container which asks in those ways is refused, not started without its GPU.
+    // A container that asks in one of these ways must be refused, not started without its GPU.
     for (const std::string& name : likely_variables_) loaded_.config.swarm_resource += "," + name;
     append(loaded_.config.annotation_prefixes, likely_prefixes_);
     for (const ConfigKey* key : tightened_) assign(loaded_.config, *key, key->stricter == true);
@@ -105,12 +138,13 @@ class Loader {
     }
   }
 
-  bool take_unknown(const ConfigFile& file, const TomlSetting& setting) {
+  // Returns false if the setting is a misplaced security key with a bad value.
+  bool warn_of_unknown(const ConfigFile& file, const TomlSetting& setting) {
     for (const ConfigKey& key : config_keys()) {
       if (!key.stricter || !equals_ignoring_case(key.name, setting.key.back())) continue;
       Config meant;
       if (!assign_or_fail(file, setting, key, meant)) return false;
-      const bool is_stricter = meant.*std::get<bool Config::*>(key.member) == *key.stricter;
+      const bool is_stricter = std::get<bool>(value_of(meant, key)) == *key.stricter;
       if (is_stricter) append_new(tightened_, &key);
       warn(fmt::format("{}: the security key {} is in the wrong table, {}; move it {}",
                        where(file, setting), key.name,
@@ -119,9 +153,11 @@ class Loader {
                        place_of(key)));
       return true;
     }
-    if (loaded_.warnings.size() < most_warnings)
-      warn(fmt::format("{}: unknown key {} is ignored; {}", where(file, setting),
-                       printable(join(setting.key, ".")), suggestion_for(setting)));
+    if (loaded_.warnings.size() >= most_warnings) return true;
+    const std::string name = join(setting.key, ".");
+    const ConfigKey& nearest = nearest_config_key(name);
+    warn(fmt::format("{}: unknown key {} is ignored; the nearest is {} {}", where(file, setting),
+                     printable(name), nearest.name, place_of(nearest)));
     return true;
   }
 

@@ -1,6 +1,7 @@
 // config.toml and its drop-ins.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,7 +12,13 @@
 
 namespace nvshim::config {
 
-// Each member is the key of that name (config_keys.cpp), at its default.
+// The table in keys.cpp spells the values of these two, in the same order.
+enum class Mode { automatic, cdi, csv, jit_cdi, legacy };
+enum class CudaCompatMode { ldconfig, mount, hook, disabled };
+
+std::string name_of(Mode mode);
+
+// Each member holds one key, and starts at that key's default. The table in keys.cpp names them.
 struct Config {
   bool accept_envvar_when_unprivileged = true;
   bool accept_volume_mounts = false;
@@ -34,7 +41,7 @@ struct Config {
   // [nvidia-container-runtime] and its modes
   std::string runtime_debug = "/dev/null";
   std::string log_level = "info";
-  std::string mode = "auto";
+  Mode mode = Mode::automatic;
   Strings runtimes = {"runc", "crun"};
   std::string default_kind = "nvidia.com/gpu";
   Strings annotation_prefixes = {"cdi.k8s.io/"};
@@ -43,7 +50,7 @@ struct Config {
   Strings nvcdi_disable_hooks;
   std::string csv_mount_spec_path = "/etc/nvidia-container-runtime/host-files-for-container.d";
   std::string csv_compat_container_root;
-  std::string cuda_compat_mode = "ldconfig";
+  CudaCompatMode cuda_compat_mode = CudaCompatMode::ldconfig;
 
   // [nvidia-container-runtime-hook] and [nvidia-ctk]
   std::string hook_path = "nvidia-container-runtime-hook";
@@ -72,10 +79,11 @@ struct Config {
 // Loading never throws, because a broken file must not stop containers that have no use for it.
 struct LoadedConfig {
   std::string path;
-  Config config;                // everything that could be read
-  std::optional<Error> broken;  // the first fault, as file:line and cause
+  Config config;                // If a file is broken, this holds what could still be read.
+  std::optional<Error> broken;  // The first fault reads "file:line: cause".
   bool runtimes_certain = true;
   Strings warnings;
+  std::map<std::string, std::string> file_that_sets;  // Its keys are the keys' full names.
 };
 
 struct ConfigFile {
@@ -83,10 +91,10 @@ struct ConfigFile {
   std::string text;
 };
 
-// Where the installer puts the config for the programs in `folder`.
+// Returns where the installer puts the config for the programs in `folder`.
 std::string config_path_beside(const std::string& folder);
-// $NVIDIA_CTK_CONFIG_FILE_PATH, else the installer's file beside this program, else the usual name
-// under $XDG_CONFIG_HOME or /etc.
+// Returns $NVIDIA_CTK_CONFIG_FILE_PATH, else the installer's file beside this program, else the
+// usual name under $XDG_CONFIG_HOME or /etc.
 std::string default_config_path();
 // Reads `path`, then `path`.d/*.toml in name order. Without any of them it gives the defaults.
 LoadedConfig load_config(const std::string& path);

@@ -20,6 +20,8 @@ constexpr std::string_view ctk = "nvidia-ctk";
 constexpr std::string_view features = "features";
 constexpr std::string_view own = "nvshim";
 
+constexpr std::string_view mode_names = "auto, cdi, csv, jit-cdi, legacy";
+
 constexpr ConfigKey security(std::string_view table, std::string_view name, bool Config::*member,
                              bool stricter) {
   return {table, name, member, {}, stricter};
@@ -47,7 +49,7 @@ constexpr auto keys = std::to_array<ConfigKey>({
 
     {runtime, "debug", &Config::runtime_debug},
     {runtime, "log-level", &Config::log_level},
-    {runtime, "mode", &Config::mode, "auto, cdi, csv, jit-cdi, legacy"},
+    {runtime, "mode", &Config::mode, mode_names},
     {runtime, "runtimes", &Config::runtimes},
     {cdi_mode, "annotation-prefixes", &Config::annotation_prefixes},
     {cdi_mode, "default-kind", &Config::default_kind},
@@ -107,16 +109,20 @@ void convert(const ConfigKey& key, const TomlValue& value, std::string& text) {
         return capability::parse(name).has_value();
       }))
     refuse(key, fmt::format("all, or some of {}", join(capability::names(capability::all), ",")));
-  if (key.choices.empty()) {
-    text = *given;
-    return;
-  }
+  text = *given;
+}
+
+template <typename Enum>
+void convert(const ConfigKey& key, const TomlValue& value, Enum& choice) {
+  std::string word;
+  convert(key, value, word);
   // Tools that write every key leave "" for one that was never set. The default comes first.
   const Strings choices = split_list(key.choices);
-  const std::string choice = given->empty() ? choices.front() : lowercase(trim(*given));
-  if (!contains(choices, choice))
-    refuse(key, fmt::format("one of {}, not {}", key.choices, printable(*given)));
-  text = choice;
+  const auto found =
+      word.empty() ? choices.begin() : std::ranges::find(choices, lowercase(trim(word)));
+  if (found == choices.end())
+    refuse(key, fmt::format("one of {}, not {}", key.choices, printable(word)));
+  choice = static_cast<Enum>(found - choices.begin());
 }
 
 void convert(const ConfigKey& key, const TomlValue& value, Strings& list) {
@@ -129,6 +135,8 @@ void convert(const ConfigKey& key, const TomlValue& value, Strings& list) {
 }
 
 }  // namespace
+
+std::string name_of(Mode mode) { return split_list(mode_names).at(static_cast<std::size_t>(mode)); }
 
 std::string ConfigKey::full_name() const {
   return table.empty() ? std::string{name} : fmt::format("{}.{}", table, name);
@@ -159,6 +167,17 @@ const ConfigKey& nearest_config_key(std::string_view full_name) {
 
 void assign(Config& config, const ConfigKey& key, const TomlValue& value) {
   std::visit([&](auto member) { convert(key, value, config.*member); }, key.member);
+}
+
+std::variant<bool, std::string, Strings> value_of(const Config& config, const ConfigKey& key) {
+  return std::visit(
+      [&]<typename Value>(Value Config::*member) -> std::variant<bool, std::string, Strings> {
+        if constexpr (std::is_enum_v<Value>)
+          return split_list(key.choices).at(static_cast<std::size_t>(config.*member));
+        else
+          return config.*member;
+      },
+      key.member);
 }
 
 }  // namespace nvshim::config

@@ -6,28 +6,32 @@
 #include <string_view>
 #include <variant>
 
+#include "common/toml.hpp"
 #include "config/config.hpp"
-#include "config/toml_settings.hpp"
 
 namespace nvshim::config {
 
 struct ConfigKey {
   std::string_view table;
   std::string_view name;
-  std::variant<bool Config::*, std::string Config::*, Strings Config::*> member;
-  // The values allowed, in any letter case, if they are few.
+  std::variant<bool Config::*, std::string Config::*, Strings Config::*, Mode Config::*,
+               CudaCompatMode Config::*>
+      member;
+  // For an enum, this spells its values in order. They are read in any letter case.
   std::string_view choices;
-  // For a security key, the value that allows less.
+  // For a security key, this is the value that allows less.
   std::optional<bool> stricter;
 
   std::string full_name() const;
 };
 
 std::span<const ConfigKey> config_keys();
-// In any letter case.
+// Names match in any letter case. Returns null for an unknown one.
 const ConfigKey* find_config_key(std::string_view full_name);
 const ConfigKey& nearest_config_key(std::string_view full_name);
 // Takes "true" for true and one string for a list of one. Anything else that does not fit throws.
 void assign(Config& config, const ConfigKey& key, const TomlValue& value);
+// Returns the key's value as a file would spell it.
+std::variant<bool, std::string, Strings> value_of(const Config& config, const ConfigKey& key);
 
 }  // namespace nvshim::config

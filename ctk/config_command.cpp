@@ -67,7 +67,7 @@ void set(Editor& file, const std::string& assignment, const std::string& list_se
                    is_switch && text == "1"   ? "true"
                    : is_switch && text == "0" ? "false"
                                               : text);
-  file.set(path, std::visit([&](auto member) { return Json(checked.*member); }, key.member));
+  std::visit([&](const auto& value) { file.set(path, value); }, config::value_of(checked, key));
 }
 
 int show_or_change(const Arguments& args) {

@@ -26,7 +26,8 @@ std::string default_config_text() {
   std::string_view table;
   for (const config::ConfigKey& key : config::config_keys()) {
     if (std::exchange(table, key.table) != key.table) text += fmt::format("\n[{}]\n", table);
-    const Json value = std::visit([&](auto member) { return Json(defaults.*member); }, key.member);
+    const Json value =
+        std::visit([](const auto& held) { return Json(held); }, config::value_of(defaults, key));
     text +=
         fmt::format("{}{} = {}\n", contains(set, key.name) ? "" : "#", key.name, toml_value(value));
   }

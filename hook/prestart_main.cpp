@@ -25,7 +25,7 @@ config::LoadedConfig load_config(const Arguments& args) {
     throw commands::UsageError{"-mode must be legacy"};
   config::LoadedConfig loaded =
       config::load_config(args.value("config", config::default_config_path()));
-  if (from_runtime) loaded.config.mode = "legacy";
+  if (from_runtime) loaded.config.mode = config::Mode::legacy;
   return loaded;
 }
 

@@ -151,7 +151,7 @@ void read_config(const Arguments& args, Settings& settings) {
       log::warning(fmt::format("the unknown feature {} is ignored", printable(feature)));
   }
   require(
-      config.mode != "cdi" || config.default_kind != planner::management_kind ||
+      config.mode != config::Mode::cdi || config.default_kind != planner::management_kind ||
           (settings.writes_spec && settings.spec_kind == planner::management_kind),
       "the default kind is management.nvidia.com/gpu, but no spec of that kind would be written",
       "set CDI_ENABLED=true and leave CDI_KIND alone, or choose another default kind");

@@ -69,12 +69,9 @@ void install_config(const Settings& settings, const std::optional<std::string>& 
   Editor file{Syntax::toml, "", path};
   const config::Config defaults;
   for (const config::ConfigKey& key : config::config_keys())
-    std::visit(
-        [&](auto member) {
-          if (config.*member != defaults.*member)
-            file.set(split_list(key.full_name(), '.'), config.*member);
-        },
-        key.member);
+    if (const auto value = config::value_of(config, key); value != config::value_of(defaults, key))
+      std::visit([&](const auto& held) { file.set(split_list(key.full_name(), '.'), held); },
+                 value);
   put(path,
       "# The installer rewrites this file. Keep the site's own settings in "
       "config.toml.d/*.toml.\n" +

@@ -62,8 +62,8 @@ void add_runtime_edits(Planning& planning, const driver::Selection& selection) {
   edits.hooks.push_back(hook_entry(planning));
   planning.plan.removes_legacy_hook = true;
   grant_companions(planning);
-  if (planning.config.cuda_compat_mode == "hook" && !planning.config.disable_cuda_compat_lib_hook &&
-      may_use_newer_libcuda(selection)) {
+  if (planning.config.cuda_compat_mode == config::CudaCompatMode::hook &&
+      !planning.config.disable_cuda_compat_lib_hook && may_use_newer_libcuda(selection)) {
     driver::add_hook(edits, settings, "enable-cuda-compat",
                      {"--host-driver-version=" + host.version()});
     driver::add_library_folders(edits, settings, {});
@@ -130,10 +130,11 @@ void grant_by_hook(Planning& planning, const driver::Selection& selection) {
 
   Plan& plan = planning.plan;
   // `mount` acts as `ldconfig`: nothing from an image is ever a mount source.
-  plan.hook_work = plan_hook_work(planning.host(), selection,
-                                  {.cgroups = !config.no_cgroups,
-                                   .forward_compatibility = config.cuda_compat_mode == "ldconfig" ||
-                                                            config.cuda_compat_mode == "mount"});
+  plan.hook_work = plan_hook_work(
+      planning.host(), selection,
+      {.cgroups = !config.no_cgroups,
+       .forward_compatibility = config.cuda_compat_mode == config::CudaCompatMode::ldconfig ||
+                                config.cuda_compat_mode == config::CudaCompatMode::mount});
   plan.host_nodes = plan.hook_work->nodes;
   plan.device_rules = plan.hook_work->device_rules;
   if (!planning.caller.is_hook) add_runtime_edits(planning, selection);

@@ -18,8 +18,8 @@ Requests read_requests(Planning& planning) {
   Requests annotated =
       planning.caller.is_hook ? Requests{} : requests_by_annotation(planning.container, config);
   Notes& notes = planning.plan.notes;
-  if (!annotated.empty() &&
-      (config.mode == "cdi" || (config.mode == "auto" && all_qualified(annotated)))) {
+  if (!annotated.empty() && (name_of(config.mode) == "cdi" ||
+                             (name_of(config.mode) == "auto" && all_qualified(annotated)))) {
     Notes others;
     ignore(notes, log::Level::info,
            requests_by_mount_or_variable(planning.container, config, others),
@@ -46,7 +46,8 @@ void note_superseded(Planning& planning, const Requests& superseded) {
   for (const Request& request : superseded)
     for (const cdi::Definition& found : find_in_spec_files(planning, request))
       if (found.device) named.append(found.device->edits);
-  if (named.empty() && planning.config.mode != "cdi") named = preview_live(planning, superseded);
+  if (named.empty() && planning.name_of(config.mode) != "cdi")
+    named = preview_live(planning, superseded);
 
   std::string rule = "the container's GPUs are already injected";
   const Strings others = gpus_missing_from(planning.container, named);
@@ -78,8 +79,9 @@ std::pair<std::string, std::string> resolve_mode(const Planning& planning,
   const Config& config = planning.config;
   const bool is_hook = planning.caller.is_hook;
   if (is_hook && config.skip_mode_detection) return {"legacy", "skip-mode-detection is set"};
-  if (is_hook && config.mode == "jit-cdi") return {"legacy", "the hook runs without the runtime"};
-  if (config.mode != "auto") return {config.mode, "it is configured"};
+  if (is_hook && name_of(config.mode) == "jit-cdi")
+    return {"legacy", "the hook runs without the runtime"};
+  if (name_of(config.mode) != "auto") return {name_of(config.mode), "it is configured"};
   if (requests.empty()) return {"auto", "there is no request to choose by"};
   if (all_qualified(requests)) return {"cdi", "every request is a qualified CDI name"};
   if (driver::is_tegra(planning.options)) return {"csv", "this is a Tegra board"};
@@ -115,7 +117,7 @@ void decide(Planning& planning, const LoadedConfig& loaded) {
     refuse_gpu_requests(container, loaded.config, planning.caller, *loaded.broken);
     plan.notes.warning("{}", loaded.broken->what());
   }
-  plan.removes_legacy_hook = loaded.config.mode != "legacy";
+  plan.removes_legacy_hook = loaded.name_of(config.mode) != "legacy";
 
   Requests requests = read_requests(planning);
   note_superseded(planning, take_superseded(requests, container, planning.caller));

@@ -1,3 +1,5 @@
 #include "runtime/runtime.hpp"
 
-int main(int argc, char** argv) { return nvshim::runtime::run(argc, argv, "cdi"); }
+int main(int argc, char** argv) {
+  return nvshim::runtime::run(argc, argv, nvshim::config::Mode::cdi);
+}

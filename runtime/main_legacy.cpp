@@ -1,3 +1,5 @@
 #include "runtime/runtime.hpp"
 
-int main(int argc, char** argv) { return nvshim::runtime::run(argc, argv, "legacy"); }
+int main(int argc, char** argv) {
+  return nvshim::runtime::run(argc, argv, nvshim::config::Mode::legacy);
+}

@@ -66,13 +66,13 @@ planner::Plan plan_and_log(const oci::Spec& spec, const config::LoadedConfig& lo
 
 }  // namespace
 
-int run(int argc, char** argv, std::string_view forced_mode) {
+int run(int argc, char** argv, std::optional<config::Mode> forced_mode) {
   const Strings arguments(argv + std::min(argc, 1), argv + argc);
   const oci::CommandLine command = oci::parse_command_line(arguments);
   try {
     log_for_engine(command);
     config::LoadedConfig loaded = config::load_config(config::default_config_path());
-    if (!forced_mode.empty()) loaded.config.mode = forced_mode;
+    if (forced_mode) loaded.config.mode = *forced_mode;
     log_for_operator(command, loaded.config);
 
     if (command.version) write_all(STDOUT_FILENO, version_banner, "stdout");

@@ -20,7 +20,7 @@ Context::Context(config::LoadedConfig configuration)
       options{planner::driver_options(config())},
       engines{find_engines()} {
   // In cdi mode the specs alone may say where a driver container has put its files.
-  if (config().mode == "cdi" && options.root.empty())
+  if (config().mode == config::Mode::cdi && options.root.empty())
     options.root = recorded_root(registry, config().default_kind);
 }
 

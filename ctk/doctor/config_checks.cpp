@@ -15,15 +15,9 @@ namespace {
 
 // Edits the file that has the last word on the key, which may be a drop-in.
 std::string set_command(const Context& context, std::string_view key, std::string_view value) {
-  std::string file = context.loaded.path;
-  const std::string folder = file + ".d";
-  for (const std::string& name : list_folder(folder)) {
-    const std::string path = join_path(folder, name);
-    if (!name.ends_with(".toml") || name.starts_with('.') || is_folder(path)) continue;
-    const config::TomlSettings toml = config::read_toml_settings(read_file(path, max_config_size));
-    for (const TomlSetting& setting : toml.settings)
-      if (equals_ignoring_case(join(setting.key, "."), key)) file = path;
-  }
+  const auto setter = context.loaded.file_that_sets.find(std::string{key});
+  const std::string& file =
+      setter == context.loaded.file_that_sets.end() ? context.loaded.path : setter->second;
   return fmt::format("nvidia-ctk config --config-file {} --in-place --set {}", shell_word(file),
                      shell_word(fmt::format("{}={}", key, value)));
 }
@@ -66,10 +60,10 @@ Findings check_default_kind(Context& context) {
   const std::string& kind = config.default_kind;
   if (kind == planner::live_kind || contains(context.registry.kinds(), kind))
     return ok(printable(kind) + " is provided");
-  if (config.mode != "cdi" && kind == planner::gpu_kind)
+  if (config.mode != config::Mode::cdi && kind == planner::gpu_kind)
     return skipped("default-kind counts only in cdi mode");
   const bool can_generate = kind == planner::gpu_kind || kind == planner::management_kind;
-  return {{error_if(config.mode == "cdi"),
+  return {{error_if(config.mode == config::Mode::cdi),
            fmt::format("default-kind is {}, but no spec in {} has that kind, so `all` and indices "
                        "are unresolvable in cdi mode",
                        printable(kind), printable(join(config.spec_dirs, ":"))),
@@ -106,7 +100,7 @@ Findings check_management(Context& context) {
   if (config.default_kind != planner::management_kind)
     return skipped("default-kind is not the management kind");
   Findings findings;
-  if (const auto finding = uuids_unresolvable(context); finding && config.mode == "cdi")
+  if (const auto finding = uuids_unresolvable(context); finding && config.mode == config::Mode::cdi)
     findings.push_back(*finding);
   if (!config.accept_envvar_when_unprivileged && !config.accept_volume_mounts)
     findings.push_back(
@@ -130,11 +124,11 @@ Findings check_management(Context& context) {
 Findings check_helpers(Context& context) {
   const config::Config& config = context.config();
   const std::string needed =
-      config.mode == "legacy" ? config.hook_path : planner::cdi_hook_program(config);
-  if (config.mode == "cdi") return skipped("in cdi mode the specs name the hooks");
+      config.mode == config::Mode::legacy ? config.hook_path : planner::cdi_hook_program(config);
+  if (config.mode == config::Mode::cdi) return skipped("in cdi mode the specs name the hooks");
   if (find_helper(needed)) return ok(printable(needed) + " is installed");
   return {{Status::error,
-           fmt::format("mode {} runs the hook {}, which is not installed", config.mode,
+           fmt::format("mode {} runs the hook {}, which is not installed", name_of(config.mode),
                        printable(needed)),
            advice("install it beside nvidia-ctk")}};
 }
@@ -154,7 +148,7 @@ Findings check_checkpoint(Context& context) {
 Findings check_no_cgroups(Context& context) {
   if (!context.config().no_cgroups) return ok("no-cgroups is off");
   if (is_rootless()) return skipped("no-cgroups harms only root's containers; run this as root");
-  return {{error_if(context.config().mode == "legacy"),
+  return {{error_if(context.config().mode == config::Mode::legacy),
            "no-cgroups is on, so root's containers cannot open a GPU that the prestart hook gives "
            "them; rootless ones do not need the key",
            set_command(context, "nvidia-container-cli.no-cgroups", "false")}};

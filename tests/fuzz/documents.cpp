@@ -89,7 +89,7 @@ void check_config(std::string_view input) {
 // Apart from the config, whose search for the nearest key would take most of the time.
 void check_toml(std::string_view input) {
   const Json tree = toml_tree(input);
-  expect(config::read_toml_settings(input).error.has_value() == tree.is_null(),
+  expect(std::holds_alternative<TomlError>(parse_toml_settings(input)) == tree.is_null(),
          "both readers agree on what is valid");
   if (tree.is_null()) return;
 

@@ -28,7 +28,7 @@ TEST_CASE("each key has a member of its own") {
 }
 
 TEST_CASE("files as people save them") {
-  const Config expected{.no_cgroups = true, .mode = "cdi", .runtimes = {"crun"}};
+  const Config expected{.no_cgroups = true, .mode = config::Mode::cdi, .runtimes = {"crun"}};
   for (const char* text : {
            "[nvidia-container-cli]\nno-cgroups = true\n[nvidia-container-runtime]\nmode = 'cdi'\n"
            "runtimes = [\n  'crun', # the default here: caf\xe9 \n]",
@@ -50,11 +50,11 @@ TEST_CASE("drop-ins apply in name order, key by key, even without the main file"
   folder.write("config.toml.d/10-a.toml", runtime_table + "mode = 'csv'\nruntimes = ['a']");
   folder.write("config.toml.d/30-c.toml.bak", "broken");
   CHECK(config::load_config(folder / "config.toml").config ==
-        Config{.mode = "cdi", .runtimes = {"a"}});
+        Config{.mode = config::Mode::cdi, .runtimes = {"a"}});
 
   folder.write("config.toml", "disable-require = true\n" + runtime_table + "runtimes = ['x', 'y']");
   CHECK(config::load_config(folder / "config.toml").config ==
-        Config{.disable_require = true, .mode = "cdi", .runtimes = {"a"}});
+        Config{.disable_require = true, .mode = config::Mode::cdi, .runtimes = {"a"}});
 }
 
 TEST_CASE("a broken file is reported as file:line with the cause") {
@@ -92,6 +92,7 @@ TEST_CASE("a broken file still gives its runtimes, if they are certain") {
       {runtime_table + "mode = 'unclosed\nruntimes = [\n 'a', # x\n 'b']\noops", "a b"},
       {runtime_table + "x = [\nruntimes = ['crun']", "crun"},
       {"[nvidia-container-runtime\nruntimes = ['crun']", "crun"},
+      {"[nvidia-ctk\npath = 'x'\n" + runtime_table + "runtimes = ['crun']", "crun"},
       {runtime_table + "runtimes = ['crun']\n" + runtime_table + "runtimes = ['crun']", "crun"},
       {"/etc/x\n[plugins.cri.containerd.runtimes.nvidia]\nx = 1", "runc crun"},
       {runtime_table + "runtimes = ['crun'", "uncertain"},
@@ -99,7 +100,7 @@ TEST_CASE("a broken file still gives its runtimes, if they are certain") {
       {runtime_table + "runtimes = 5", "uncertain"},
       {runtime_table + "runtimes: [crun]", "uncertain"},
       {runtime_table + "runtimes = ['crun']\n\"runtimes\": {\ngrep runtimes x", "crun"},
-      {"#x\r[nvidia-container-runtime]\rruntimes = ['crun']\r", "crun"},
+      {"#x\r[nvidia-container-runtime]\rruntimes = ['crun']\r", "uncertain"},
       {runtime_table + "runtimes = ['runc']\nruntimes = ['crun']", "uncertain"},
       {"nvidia-container-runtime]\nruntimes = ['crun']", "uncertain"},
   };

@@ -76,7 +76,7 @@ TEST_CASE("requests are narrowed to the allocation, whatever they call the GPU")
   }
   folder.write("gpu.yaml", spec);
   const config::LoadedConfig loaded{.config = {.accept_volume_mounts = true,
-                                               .mode = "cdi",
+                                               .mode = config::Mode::cdi,
                                                .spec_dirs = {folder.path()},
                                                .require_kubelet_allocation = true,
                                                .kubelet_checkpoint = folder / "checkpoint"}};

@@ -10,8 +10,9 @@ const std::string management = "management.nvidia.com/gpu";
 
 struct Node {
   TemporaryFolder specs;
-  config::LoadedConfig loaded{
-      .config = {.accept_volume_mounts = true, .mode = "cdi", .spec_dirs = {specs.path()}}};
+  config::LoadedConfig loaded{.config = {.accept_volume_mounts = true,
+                                         .mode = config::Mode::cdi,
+                                         .spec_dirs = {specs.path()}}};
 
   Node() { add("gpu", "nvidia.com/gpu", {{"0", 0}, {"1", 1}, {"GPU-a", 0}, {"GPU-b", 1}}); }
 
@@ -58,7 +59,7 @@ TEST_CASE_FIXTURE(Node,
                   "annotations beat the other sources, in cdi mode and when qualified in auto") {
   Container container{.env = visible("nvidia.com/gpu=0"), .annotations = {{"cdi.k8s.io/x", "1"}}};
   CHECK(gpus(container) == "1");
-  loaded.config.mode = "auto";
+  loaded.config.mode = config::Mode::automatic;
   CHECK(gpus(container) == "0");
   container.annotations["cdi.k8s.io/x"] = "nvidia.com/gpu=1";
   container.mounts = {marker("void")};

@@ -204,7 +204,7 @@ TEST_CASE("property: no request yields a GPU that was not asked for, or not allo
     Random random{seed};
     const config::Config config{.accept_envvar_when_unprivileged = random.coin(),
                                 .accept_volume_mounts = random.coin(),
-                                .mode = "cdi",
+                                .mode = config::Mode::cdi,
                                 .spec_dirs = {folder / "cdi"},
                                 .require_kubelet_allocation = random.below(3) == 0,
                                 .kubelet_checkpoint = checkpoint};
