@@ -46,7 +46,7 @@ void note_superseded(Planning& planning, const Requests& superseded) {
   for (const Request& request : superseded)
     for (const cdi::Definition& found : find_in_spec_files(planning, request))
       if (found.device) named.append(found.device->edits);
-  if (named.empty() && planning.name_of(config.mode) != "cdi")
+  if (named.empty() && name_of(planning.config.mode) != "cdi")
     named = preview_live(planning, superseded);
 
   std::string rule = "the container's GPUs are already injected";
@@ -117,7 +117,7 @@ void decide(Planning& planning, const LoadedConfig& loaded) {
     refuse_gpu_requests(container, loaded.config, planning.caller, *loaded.broken);
     plan.notes.warning("{}", loaded.broken->what());
   }
-  plan.removes_legacy_hook = loaded.name_of(config.mode) != "legacy";
+  plan.removes_legacy_hook = name_of(loaded.config.mode) != "legacy";
 
   Requests requests = read_requests(planning);
   note_superseded(planning, take_superseded(requests, container, planning.caller));
