@@ -1,7 +1,10 @@
 #include "common/commands.hpp"
 
-#include <getopt.h>
 #include <unistd.h>
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+#include <stdexcept>
 
 #include "common/files.hpp"
 #include "common/log.hpp"
@@ -10,9 +13,9 @@
 namespace nvshim::commands {
 namespace {
 
+namespace po = boost::program_options;
+
 constexpr Option help_option{"help,h", "", "Show this help"};
-// getopt's code for the option at index 0; letters stand for themselves.
-constexpr int first_code = 256;
 
 std::string first_name(std::string_view names) {
   return std::string{names.substr(0, names.find(','))};
@@ -25,8 +28,47 @@ std::string spelling(const Option& option) {
   return join(names) + (option.value.empty() ? "" : " ") + std::string{option.value};
 }
 
-std::string help_of(const Command& command, const std::string& path) {
-  std::string text = fmt::format("{}\n\nUsage: {} [OPTION...]", command.summary, path);
+po::value_semantic* optional_value() { return po::value<std::string>()->implicit_value("", ""); }
+
+// One of the commands that a command line names, such as `nvidia-ctk cdi`, and what it was given.
+struct Level {
+  Level(const Command& named, std::string words);
+
+  const Command& command;
+  std::string path;
+  std::vector<Option> options;  // with --help
+  std::map<std::string, Option> by_name;
+  po::options_description all_names;
+  po::options_description abbreviable_names;
+  std::map<std::string, std::vector<po::option>> parsed_words;
+
+  std::map<std::string, Strings, std::less<>> given;
+  Strings operands;
+  Strings warnings;
+  std::optional<UsageError> mistake;
+};
+
+Level::Level(const Command& named, std::string words)
+    : command{named}, path{std::move(words)}, options{named.options} {
+  options.push_back(help_option);
+  for (const Option& option : options)
+    for (const std::string& name : split_list(option.names)) {
+      by_name.emplace(name, option);
+      // Every name takes =VALUE, a switch's too. In a cluster such as -kn, a switch takes nothing.
+      const boost::shared_ptr<po::option_description> description{
+          new po::option_description{name.c_str(), optional_value()}};
+      all_names.add(description);
+      if (!option.exact_only) abbreviable_names.add(description);
+      if (name.size() == 1)
+        abbreviable_names.add_options()(("," + name).c_str(), option.value.empty()
+                                                                  ? new po::untyped_value{true}
+                                                                  : optional_value());
+    }
+}
+
+std::string help_of(const Level& level) {
+  const Command& command = level.command;
+  std::string text = fmt::format("{}\n\nUsage: {} [OPTION...]", command.summary, level.path);
   if (!command.subcommands.empty()) text += " COMMAND";
   if (!command.operands.empty()) text += fmt::format(" {}", command.operands);
   text += command.subcommands.empty() ? "\n" : "\n\nCommands:\n";
@@ -34,9 +76,7 @@ std::string help_of(const Command& command, const std::string& path) {
     text += fmt::format("  {:<33} {}\n", first_name(subcommand.names), subcommand.summary);
 
   text += "\nOptions:\n";
-  std::vector<Option> options = command.options;
-  options.push_back(help_option);
-  for (const Option& option : options) {
+  for (const Option& option : level.options) {
     text += fmt::format("  {}\n        {}\n", spelling(option), option.help);
     if (!option.variables.empty())
       text += fmt::format("        Variable: {}\n", join(split_list(option.variables), " or "));
@@ -44,114 +84,168 @@ std::string help_of(const Command& command, const std::string& path) {
   return text + fmt::format("\nExample:\n  {}\n", command.example);
 }
 
-// The tables that getopt wants.
-struct Grammar {
-  std::string letters;
-  Strings names;
-  std::vector<option> long_options;
+// An exact name belongs to the nearest command that has it. A letter of a command above gives way
+// to an abbreviation, as `cdi generate -v` has always meant --vendor.
+Level& owner_of(const std::string& name, std::vector<Level>& levels) {
+  const auto is_abbreviated = [&](const auto& known) {
+    return known.first.starts_with(name) && !known.second.exact_only;
+  };
+  if (name.size() == 1 && std::ranges::count_if(levels.back().by_name, is_abbreviated) == 1)
+    return levels.back();
+  for (auto level = levels.rbegin(); level != levels.rend(); ++level)
+    if (level->by_name.contains(name)) return *level;
+  return levels.back();
+}
 
-  Grammar(const std::vector<Option>& options, bool stops_at_operand)
-      : letters{stops_at_operand ? "+:" : "-:"} {
-    for (const Option& known : options) {
-      const bool needs_value = !known.value.empty() && !known.value.starts_with('[');
-      for (const std::string& name : split_list(known.names)) {
-        if (name.size() == 1)
-          letters += name + (needs_value ? ":" : known.value.empty() ? "" : "::");
-        names.push_back(name);
-        long_options.push_back({nullptr, needs_value ? required_argument : optional_argument,
-                                nullptr, first_code + static_cast<int>(&known - options.data())});
-      }
-    }
-    for (std::size_t i = 0; i < names.size(); ++i) long_options[i].name = names[i].c_str();
-    long_options.push_back({});
+// Returns the options in one word, or none if it is unknown or ambiguous. Boost gets one word at a
+// time. Given them all, it would take quadratic time, refuse a value that looks like an option, and
+// take the next word for an optional value.
+std::vector<po::option> parse_word(const std::string& word, const po::options_description& names) {
+  // Boost would take ---d for -d.
+  if (word.starts_with("---")) return {};
+  // It refuses the empty value of --name=, so such a word is padded for the call.
+  const bool is_padded = word.ends_with('=');
+  try {
+    std::vector<po::option> options =
+        po::command_line_parser{Strings{is_padded ? word + " " : word}}
+            .options(names)
+            .style(po::command_line_style::unix_style | po::command_line_style::allow_long_disguise)
+            .run()
+            .options;
+    if (options.back().string_key.empty()) return {};
+    if (is_padded) options.back().value.at(0).pop_back();
+    return options;
+  } catch (const po::error&) {
+    return {};
   }
-};
-
-const Option& option_for(int code, const std::vector<Option>& options) {
-  if (code >= first_code) return options.at(static_cast<std::size_t>(code - first_code));
-  const std::string letter(1, static_cast<char>(code));
-  return *std::ranges::find_if(
-      options, [&](const Option& known) { return contains(split_list(known.names), letter); });
 }
 
-Strings option_names(const std::vector<Option>& options) {
-  Strings names;
-  for (const Option& known : options) names.push_back("--" + first_name(known.names));
-  return names;
-}
+// Reads the option at `words[at]`, and moves `at` past it and its value.
+void read_option(const Strings& words, std::size_t& at, std::vector<Level>& levels) {
+  Level& level = levels.back();
+  const std::string& word = words[at++];
+  const auto [typed, attached] = cut(word, "=").value_or(std::pair{std::string_view{word}, ""});
+  const std::string name{typed.substr(typed.starts_with("--") ? 2 : 1)};
+  Level& owner = owner_of(name, levels);
+  // A hook may get hundreds of --link options, so Boost reads each spelling once, without its
+  // value.
+  const std::string spelled = word.substr(0, word.size() - attached.size());
+  std::vector<po::option>& found = level.parsed_words[spelled];
+  if (found.empty())
+    found = parse_word(spelled,
+                       owner.by_name.contains(name) ? owner.all_names : owner.abbreviable_names);
+  if (found.empty()) {
+    Strings names;
+    for (const Option& option : level.options) names.push_back("--" + first_name(option.names));
+    throw UsageError{fmt::format("flag provided but not defined: {}", printable(word)),
+                     Remedy{fmt::format("`{}` takes {}", level.path, join(names))}};
+  }
 
-// Adds the command's options to `given`, and returns its operands.
-Strings parse(const Command& command, const std::string& path, Strings arguments, Arguments& args) {
-  std::vector<Option> options = command.options;
-  options.push_back(help_option);
-  const Grammar grammar{options, !command.subcommands.empty()};
-  std::vector<char*> argv{const_cast<char*>(path.c_str())};
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  const int argc = static_cast<int>(argv.size());
-  argv.push_back(nullptr);
-
-  Strings operands;
-  optind = 0;  // starts getopt afresh
-  while (true) {
-    const char* word = argv[static_cast<std::size_t>(std::max(optind, 1))];
-    const int code = ::getopt_long_only(argc, argv.data(), grammar.letters.c_str(),
-                                        grammar.long_options.data(), nullptr);
-    if (code == -1) break;
-    if (code == ':')
-      throw UsageError{fmt::format("{} needs a value", printable(word)),
-                       Remedy{fmt::format("see `{} --help`", path)}};
-    if (code == '?')
-      throw UsageError{fmt::format("flag provided but not defined: {}", printable(word)),
-                       Remedy{fmt::format("`{}` takes {}", path, join(option_names(options)))}};
-    if (code == 1)
-      operands.emplace_back(optarg);
+  for (const po::option& parsed : found) {
+    const std::string& key = parsed.string_key;
+    const bool is_in_cluster = key.starts_with('-');
+    const Option& option = owner.by_name.at(key.substr(is_in_cluster ? 1 : 0));
+    if (!is_in_cluster && key != name)
+      append_new(level.warnings,
+                 fmt::format("{} is an abbreviation; write --{}", printable(typed), key));
+    Strings& values = owner.given[first_name(option.names)];
+    if (!parsed.value.empty())
+      values.push_back(parsed.value[0] + std::string{attached});
+    else if (option.value.empty() || option.value.starts_with('['))
+      values.emplace_back();
+    else if (at < words.size())
+      values.push_back(words[at++]);
     else
-      args.options[first_name(option_for(code, options).names)].emplace_back(optarg ? optarg : "");
+      throw UsageError{fmt::format("{} needs a value", printable(word)),
+                       Remedy{fmt::format("see `{} --help`", level.path)}};
   }
-  operands.insert(operands.end(), argv.begin() + optind, argv.begin() + argc);
-
-  for (const Option& known : options)
-    for (const std::string& variable : split_list(known.variables))
-      if (const std::string value = environment_variable(variable.c_str()); !value.empty())
-        args.options.emplace(first_name(known.names), Strings{value});
-  return operands;
 }
 
-int dispatch(const Command& command, const std::string& path, const Strings& arguments,
-             Arguments args) {
-  for (const Option& option : command.options) args.options.erase(first_name(option.names));
-  args.operands = parse(command, path, arguments, args);
-  if (!contains(path, ' ')) args.global_options = args.options;
-  const std::string word = args.operands.empty() ? "" : args.operands[0];
-  if (args.has("help") || (word == "help" && !command.subcommands.empty())) {
-    print(help_of(command, path));
-    return 0;
+// Reads the last level's words. The first operand of a command with subcommands ends its options.
+void read_words(const Strings& words, std::vector<Level>& levels) {
+  Level& level = levels.back();
+  bool in_options = true;
+  for (std::size_t at = 0; at < words.size();) {
+    if (in_options && words[at] == "--") {
+      in_options = false;
+      ++at;
+    } else if (in_options && words[at].size() > 1 && words[at].starts_with('-')) {
+      read_option(words, at, levels);
+    } else {
+      level.operands.push_back(words[at++]);
+      in_options = in_options && level.command.subcommands.empty();
+    }
   }
+}
 
-  if (args.on("version") && !command.version.empty()) {
-    print(command.version);
-    return 0;
+// The whole line is read before anything runs, since an option may follow its command's subcommand.
+// A mistake is kept for later, so that the commands above can first set up the log.
+std::vector<Level> read_levels(const Command& program, Strings words) {
+  std::vector<Level> levels;
+  levels.emplace_back(program, first_name(program.names));
+  while (true) {
+    Level& level = levels.back();
+    try {
+      read_words(words, levels);
+    } catch (const UsageError& error) {
+      level.mistake = error;
+      return levels;
+    }
+    const auto& subcommands = level.command.subcommands;
+    const auto next = std::ranges::find_if(subcommands, [&](const Command& subcommand) {
+      return !level.operands.empty() && contains(split_list(subcommand.names), level.operands[0]);
+    });
+    if (next == subcommands.end()) return levels;
+    words.assign(level.operands.begin() + 1, level.operands.end());
+    levels.emplace_back(*next, level.path + " " + first_name(next->names));
   }
+}
 
+// A command's options hide those of the same name above it.
+void add_level(Arguments& args, Level& level) {
+  for (const Option& option : level.options) {
+    const std::string name = first_name(option.names);
+    args.declared.insert(name);
+    args.options.erase(name);
+    for (const std::string& variable : split_list(option.variables))
+      if (const std::string value = environment_variable(variable.c_str()); !value.empty())
+        level.given.emplace(name, Strings{value});
+  }
+  args.options.merge(level.given);
+  args.operands = std::move(level.operands);
+}
+
+// Returns the help or the version, if one of them is asked for in place of running the command.
+std::string text_asked_for(const Level& level, const Arguments& args) {
+  const Command& command = level.command;
+  if (args.has("help") ||
+      (!command.subcommands.empty() && !args.operands.empty() && args.operands[0] == "help"))
+    return help_of(level);
+  return level.by_name.contains("version") && args.on("version") ? std::string{command.version}
+                                                                 : "";
+}
+
+int run(const Level& level, const Arguments& args) {
+  const Command& command = level.command;
+  if (command.run && (args.operands.empty() || !command.operands.empty())) return command.run(args);
   Strings names;
-  if (command.before_subcommand) command.before_subcommand(args);
-  for (const Command& subcommand : command.subcommands) {
+  for (const Command& subcommand : command.subcommands)
     names.push_back(first_name(subcommand.names));
-    if (contains(split_list(subcommand.names), word))
-      return dispatch(subcommand, path + " " + names.back(),
-                      {args.operands.begin() + 1, args.operands.end()}, args);
-  }
-  if (!command.run || (!args.operands.empty() && command.operands.empty()))
-    throw UsageError{
-        args.operands.empty()
-            ? "a command is missing"
-            : fmt::format("unknown {} {}", names.empty() ? "argument" : "command", printable(word)),
-        Remedy{names.empty() ? fmt::format("see `{} --help`", path)
-                             : fmt::format("`{}` has {}", path, join(names))}};
-  return command.run(args);
+  throw UsageError{args.operands.empty()
+                       ? "a command is missing"
+                       : fmt::format("unknown {} {}", names.empty() ? "argument" : "command",
+                                     printable(args.operands[0])),
+                   Remedy{names.empty() ? fmt::format("see `{} --help`", level.path)
+                                        : fmt::format("`{}` has {}", level.path, join(names))}};
 }
 
 }  // namespace
+
+bool Arguments::has(std::string_view name) const {
+  if (options.contains(name)) return true;
+  if (declared.contains(name)) return false;
+  throw std::logic_error{fmt::format("a bug in nvshim: this command declares no --{}", name)};
+}
 
 bool Arguments::on(std::string_view name) const {
   const std::string word = lowercase(value(name, "false"));
@@ -162,12 +256,11 @@ bool Arguments::on(std::string_view name) const {
 }
 
 std::string Arguments::value(std::string_view name, std::string_view otherwise) const {
-  return has(name) ? values(name).back() : std::string{otherwise};
+  return has(name) ? options.find(name)->second.back() : std::string{otherwise};
 }
 
 Strings Arguments::values(std::string_view name) const {
-  const auto found = options.find(name);
-  return found == options.end() ? Strings{} : found->second;
+  return has(name) ? options.find(name)->second : Strings{};
 }
 
 Strings Arguments::list(std::string_view name) const { return split_list(join(values(name), ",")); }
@@ -185,7 +278,21 @@ void add_standard_options(Command& program, std::string_view debug_variables,
 }
 
 int dispatch(const Command& program, const Strings& arguments) {
-  return dispatch(program, first_name(program.names), arguments, {});
+  std::vector<Level> levels = read_levels(program, arguments);
+  Arguments args;
+  for (Level& level : levels) {
+    if (level.mistake) throw UsageError{*level.mistake};
+    add_level(args, level);
+    if (&level.command == &program) args.global_options = args.options;
+    const std::string text = text_asked_for(level, args);
+    if (text.empty() && level.command.before_subcommand) level.command.before_subcommand(args);
+    for (const std::string& warning : level.warnings) log::warning(warning);
+    if (!text.empty()) {
+      print(text);
+      return 0;
+    }
+  }
+  return run(levels.back(), args);
 }
 
 int run_main(const Command& program, int argc, char** argv, int status_for_usage) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,17 +18,21 @@ struct Option {
   std::string_view value;  // "FILE"; empty for a switch; "[USER]" if it may be left out
   std::string_view help;
   std::string_view variables;  // the first of these that is set stands in for the option
+  // A new option sets this if it would make a released abbreviation of another one ambiguous.
+  bool exact_only = false;
 };
 
-// What the user gave, to the subcommand and to the commands above it.
+// What the user gave, to the subcommand and to the commands above it. Asking for an option that
+// none of them declares throws std::logic_error.
 struct Arguments {
   std::map<std::string, Strings, std::less<>> options;
-  // The program's own. They are in `options` too, unless a subcommand has one of that name.
+  // The program's own options are in `options` too, unless a subcommand has one of that name.
   std::map<std::string, Strings, std::less<>> global_options;
   Strings operands;
+  std::set<std::string, std::less<>> declared;
 
-  bool has(std::string_view name) const { return options.contains(name); }
-  // A switch, which --name=false turns off.
+  bool has(std::string_view name) const;
+  // Whether a switch is given, and not turned off by --name=false.
   bool on(std::string_view name) const;
   std::string value(std::string_view name, std::string_view otherwise = "") const;
   Strings values(std::string_view name) const;
@@ -53,11 +58,12 @@ struct UsageError : Error {
   using Error::Error;
 };
 
-// --debug and --quiet, at every level, and --version.
+// Adds --version to the program, and --debug and --quiet to it and to every subcommand.
 void add_standard_options(Command& program, std::string_view debug_variables,
                           std::string_view quiet_variables);
 
-// Options take one dash or two. --help works at every level.
+// Options take one dash or two, and may also follow a subcommand of the command that has them.
+// An abbreviation works, with a warning. Every command has --help.
 int dispatch(const Command& program, const Strings& arguments);
 
 // A program's whole main: dispatches, and logs any error, to stderr at least.

@@ -8,9 +8,14 @@ version_header = configure_file(output: 'version.hpp',
   configuration: {'NVSHIM_VERSION': '"@0@"'.format(meson.project_version())})
 
 common_lib = static_library('common',
-  files('child.cpp', 'commands.cpp', 'confined_root.cpp', 'elf.cpp', 'error.cpp', 'files.cpp', 'fmt.cpp',
+  files('child.cpp', 'confined_root.cpp', 'elf.cpp', 'error.cpp', 'files.cpp', 'fmt.cpp',
         'json.cpp', 'ld_cache.cpp', 'log.cpp', 'mountinfo.cpp', 'paths.cpp', 'process.cpp',
         'text.cpp', 'toml.cpp', 'escapes.cpp'),
   include_directories: root_inc, dependencies: [fmt_dep, json_dep, toml_dep])
 common_dep = declare_dependency(link_with: common_lib,
   include_directories: root_inc, dependencies: [fmt_dep, json_dep])
+
+# Command lines are a library apart, so that the runtime and cdi-lib never link Boost.
+commands_lib = static_library('commands', 'commands.cpp',
+  dependencies: [common_dep, dependency('boost', modules: 'program_options', static: static)])
+commands_dep = declare_dependency(link_with: commands_lib)

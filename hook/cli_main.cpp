@@ -48,7 +48,6 @@ driver::Selection select(driver::Host& host, const Arguments& args, const String
 
 void drop_unwanted_files(planner::HookWork& work, const Arguments& args) {
   std::erase_if(work.files, [&](const planner::HostFile& file) {
-    if (file.role == Role::firmware) return args.on("no-gsp-firmware");
     return (file.path.ends_with("persistenced/socket") && args.on("no-persistenced")) ||
            (file.path.ends_with("fabricmanager/socket") && args.on("no-fabricmanager"));
   });
@@ -78,6 +77,8 @@ int configure(const Arguments& args) {
       {.cgroups = !args.on("no-cgroups"),
        .forward_compatibility = compat_mode == "mount" || compat_mode == "ldconfig"});
   drop_unwanted_files(work, args);
+  if (args.on("no-gsp-firmware"))
+    std::erase_if(work.files, [](const auto& file) { return file.role == Role::firmware; });
   driver::restrict_creation(work.nodes, {.any = args.on("load-kmods"),
                                          .imex_channels = !args.on("no-create-imex-channels")});
   driver::provide_nodes(work.nodes);

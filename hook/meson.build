@@ -1,4 +1,4 @@
-hook_deps = [planner_dep, dependency('libseccomp', static: static),
+hook_deps = [commands_dep, planner_dep, dependency('libseccomp', static: static),
   dependency('libcap', static: static), dependency('threads')]
 hook_lib = static_library('hook',
   files('cdi_hooks.cpp', 'cgroup/cgroups.cpp', 'cgroup/device_cgroup.cpp',

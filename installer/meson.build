@@ -1,4 +1,4 @@
-installer_deps = [engines_dep, planner_dep]
+installer_deps = [commands_dep, engines_dep, planner_dep]
 installer_lib = static_library('installer',
   files('engine.cpp', 'engine_health.cpp', 'host_view.cpp', 'nri/calls.cpp',
         'nri/connection.cpp', 'nri/devices.cpp', 'nri/frames.cpp', 'nri/messages.cpp',

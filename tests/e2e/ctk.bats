@@ -6,15 +6,66 @@ setup() { set_up_node; }
 generated() { nvidia-ctk cdi generate --format json "${@:2}" | jq -c "$1"; }
 hook() { nvidia-cdi-hook "$@" <<<"{\"bundle\": \"$BUNDLE\"}"; }
 
-@test "every command has help with an example" {
+# Prints a line for each command of each program: its words, a colon, and the names of the options
+# that it and the commands above it declare.
+all_commands() {
   walk() {
-    local help command
-    help=$("$@" --help)
-    has "$help" $'Example:\n  nvidia-'
+    local help names command
+    help=$("${@:2}" --help)
+    names="$1 $(sed -n 's/^  --\([^ ,]*\).*/\1/p' <<<"$help" | xargs)"
+    echo "${*:2}:$names"
     # shellcheck disable=SC2013  # each line is one word
-    for command in $(sed -n '/^Commands:/,/^$/s/^  \([^ ]*\).*/\1/p' <<<"$help"); do walk "$@" "$command"; done
+    for command in $(sed -n '/^Commands:/,/^$/s/^  \([^ ]*\).*/\1/p' <<<"$help"); do walk "$names" "${@:2}" "$command"; done
   }
-  for program in nvidia-ctk nvidia-cdi-hook nvidia-container-cli nvidia-container-runtime-hook; do walk "$program"; done
+  for program in nvidia-{ctk,cdi-hook,container-cli,container-runtime-hook,ctk-installer}; do walk "" "$program"; done
+}
+
+@test "every command has help with an example" {
+  all_commands >/run/commands
+  has "$(cat /run/commands)" "nvidia-ctk cdi transform root:"
+  while IFS=: read -r command _; do has "$($command --help)" $'Example:\n  nvidia-'; done </run/commands
+}
+
+@test "no branch of any command asks for an option that is not declared" {
+  all_commands >/run/commands
+  cd "$BATS_TEST_DIRNAME/../.."
+  find hook installer ctk -name '*.cpp' -exec awk -f tests/e2e/undeclared-options.awk /run/commands {} +
+}
+
+@test "nvidia-ctk's own --config may follow the subcommand, unless that has one too" {
+  printf '[nvidia-container-runtime]\nmode = "cdi"\n[broken' >/run/other.toml
+  for flag in --config -c; do
+    run nvidia-ctk cdi generate "$flag" /run/other.toml
+    fails_with /run/other.toml:3
+  done
+  NVIDIA_CTK_CONFIG=/run/other.toml nvidia-ctk cdi generate --config "$CONFIG" >/dev/null
+  run -0 nvidia-ctk runtime configure --config /run/daemon.json --executable-path /bin/true --dry-run
+  has "$output" "+++ /run/daemon.json"
+}
+
+@test "an abbreviation works, with a warning that gives the full name" {
+  run -0 --separate-stderr nvidia-ctk runtime configure --config /run/daemon.json --executable-path /bin/true --set
+  equals "$(jq -r '."default-runtime"' /run/daemon.json)" nvidia
+  has "$stderr" "--set is an abbreviation; write --set-as-default"
+  run -0 --separate-stderr nvidia-ctk cdi generate --format json
+  lacks "$stderr" abbreviation
+}
+
+# If this fails for a new option, give that option another name, or set its exact_only.
+@test "every released option and its shortest abbreviation keep their meaning" {
+  while IFS=: read -r command names; do
+    for name in $names; do
+      $command "--$name=1" --help >/dev/null
+      for ((length = 1; length < ${#name}; length++)); do
+        short=${name:0:length}
+        others="$names "
+        # nvidia-ctk's own --config is an exact name at every level.
+        [[ ${others/" $name "/ } == *" $short"* || $short == config ]] && continue
+        has "$($command "--$short=1" --help 2>&1)" "--$short is an abbreviation; write --$name"$'\n'
+        break
+      done
+    done
+  done < <(grep -v '^#' "$BATS_TEST_DIRNAME/released-options.txt")
 }
 
 @test "a wrong flag, mode or id names the valid ones, and the output file stays" {

@@ -16,13 +16,18 @@ commands::Command tool(const std::function<int(const Arguments&)>& run) {
           .example = "tool make a",
           .options = {{"debug,d", "", "Say more"},
                       {"user,u", "[USER]", "Who"},
-                      {"version", "", "Which"}},
+                      {"config,c", "FILE", "How", "NVSHIM_TEST_CONFIG"},
+                      {"version,v", "", "Which"}},
           .subcommands = {{.names = "make,mk",
                            .summary = "Make files",
                            .operands = "FILE...",
                            .example = "tool make -o b a",
                            .options = {{"output,o", "FILE", "Where", "NVSHIM_TEST_A,NVSHIM_TEST_B"},
-                                       {"device,d", "ID", "What"}},
+                                       {"device,d", "ID", "What"},
+                                       {"config-folder", "FOLDER", "Where else"},
+                                       {"force,f", "", "Regardless"},
+                                       {"using", "TOOL", "With what"},
+                                       {.names = "outline", .exact_only = true}},
                            .run = run},
                           {.names = "list", .summary = "List files", .run = run}},
           .version = "tool 1\n"};
@@ -68,6 +73,17 @@ TEST_CASE("options and operands") {
       {"an optional value is never the next word", "--user list", "user= []"},
       {"an optional value", "--user=me list", "user=me []"},
       {"help as an operand", "make help", "[help]"},
+      {"empty values", "make --output= -o= -oa=", "output=||a= []"},
+      {"values that are letters or dashes", "make -o -f -o -- -o --x= -", "output=-f|--|--x= [-]"},
+      {"a cluster", "make -ffo a -fob", "force=|| output=a|b []"},
+      {"an optional value after a letter", "-dume list", "debug= user=me []"},
+      {"an option after the subcommand", "-c a list --config b -c c", "config=a|b|c []"},
+      {"an exact name above beats an abbreviation", "make --config a", "config=a []"},
+      {"the names above make no abbreviation ambiguous", "make --conf a --us b --de c",
+       "config-folder=a device=c using=b []"},
+      {"a letter above gives way to an abbreviation", "make -u a", "using=a []"},
+      {"an exact-only option leaves abbreviations alone", "make --out a --outline",
+       "outline= output=a []"},
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
@@ -84,7 +100,12 @@ TEST_CASE("a mistake on the command line names what is valid") {
       {"bake", "unknown command", "`tool` has make, list"},
       {"list extra", "unknown argument", "see `tool list --help`"},
       {"make a --zest", "flag provided but not defined: --zest",
-       "`tool make` takes --output, --device, --help"},
+       "`tool make` takes --output, --device, --config-folder"},
+      {"make --outl", "flag provided but not defined: --outl", "--outline, --help"},
+      {"make -fz", "flag provided but not defined: -fz", "`tool make` takes"},
+      {"make ---f", "flag provided but not defined: ---f", "`tool make` takes"},
+      {"make --=a", "flag provided but not defined: --=a", "`tool make` takes"},
+      {"list --conf a", "flag provided but not defined: --conf", "`tool list` takes --help"},
       {"--output a make", "flag provided but not defined: --output", "`tool` takes --debug"},
       {"make --output", "--output needs a value", "see `tool make --help`"},
   };
@@ -110,6 +131,34 @@ TEST_CASE("the first variable that is set stands in for a missing option") {
   ::unsetenv("NVSHIM_TEST_B");
 }
 
+TEST_CASE("an option after the subcommand counts as if it stood before it") {
+  std::string prepared_with;
+  commands::Command program = tool([](const Arguments& args) {
+    CHECK(args.global_options.at("config") == Strings{"flag"});
+    return 7;
+  });
+  program.before_subcommand = [&](const Arguments& args) { prepared_with = args.value("config"); };
+  ::setenv("NVSHIM_TEST_CONFIG", "variable", 1);
+  CHECK(commands::dispatch(program, {"list", "--config", "flag"}) == 7);
+  ::unsetenv("NVSHIM_TEST_CONFIG");
+  CHECK(prepared_with == "flag");
+}
+
+TEST_CASE("asking for an option that no command on the path declares is a bug") {
+  const auto ask = [](const Arguments& args) {
+    CHECK(args.value("user", "default") == "default");
+    for (const char* name : {"output", "u", "unheard"}) {
+      CAPTURE(name);
+      CHECK_THROWS_AS(args.has(name), std::logic_error);
+      CHECK_THROWS_AS(args.on(name), std::logic_error);
+      CHECK_THROWS_AS(args.value(name), std::logic_error);
+      CHECK_THROWS_AS(args.list(name), std::logic_error);
+    }
+    return 7;
+  };
+  CHECK(commands::dispatch(tool(ask), {"list"}) == 7);
+}
+
 TEST_CASE("help and the version are printed instead of running anything") {
   struct Case {
     std::string line, part;
@@ -127,7 +176,7 @@ TEST_CASE("help and the version are printed instead of running anything") {
 }
 
 TEST_CASE("given values") {
-  const Arguments args{{{"id", {"0, 1", "2"}}}};
+  const Arguments args{.options = {{"id", {"0, 1", "2"}}}, .declared = {"id", "other"}};
   CHECK(args.value("id") == "2");
   CHECK(args.value("other", "default") == "default");
   CHECK(args.list("id") == Strings{"0", "1", "2"});
