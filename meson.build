@@ -31,6 +31,17 @@ root_inc = include_directories('.')
 custom_target('check-includes', output: 'includes-checked', capture: true,
   command: files('scripts/check-includes'), build_by_default: true, build_always_stale: true)
 
+# A folder compiles as one unit, which includes each of its source files: most of a file's time
+# goes on the headers and templates that it shares with its neighbours. So a name in an unnamed
+# namespace must be unique in its folder. Meson's own unity files hold absolute paths, with which
+# ccache would miss in every other checkout.
+unity = {'output': 'unity.cpp', 'capture': true,
+  'command': [find_program('scripts/unity-source'), '@INPUT@']}
+all_sources = []
+
+# -Os compiles a third sooner. Only the code that parses and edits documents gains from -O2.
+optimize_for_size = get_option('optimization') == '2' ? ['optimization=s'] : []
+
 subdir('common')
 subdir('oci-spec')
 subdir('cdi-lib')
@@ -55,7 +66,7 @@ programs = {
   'nvidia-container-cli': [hook_dep, 'hook/cli_main.cpp'],
 }
 foreach name, parts : programs
-  executable(name, parts[1],
+  executable(name, parts[1], override_options: optimize_for_size,
     dependencies: parts[0], link_args: static ? ['-static-pie'] : [], install: true)
 endforeach
 
@@ -71,3 +82,8 @@ executable('nvshim-nvml-probe', 'driver/nvml/probe_main.cpp',
   cpp_args: ['-fno-exceptions', '-U_GLIBCXX_ASSERTIONS'], install: true)
 
 subdir('tests')
+
+# This gives each source file a command of its own in compile_commands.json, for clang-tidy and
+# editors. `ninja libseparate.a` checks that each file includes what it uses.
+static_library('separate', all_sources, build_by_default: false,
+  dependencies: [ctk_dep, installer_dep, yaml_dep])

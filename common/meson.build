@@ -7,15 +7,26 @@ json_dep = dependency('nlohmann_json', version: '>= 3.11')
 version_header = configure_file(output: 'version.hpp',
   configuration: {'NVSHIM_VERSION': '"@0@"'.format(meson.project_version())})
 
-common_lib = static_library('common',
-  files('child.cpp', 'confined_root.cpp', 'elf.cpp', 'error.cpp', 'files.cpp', 'fmt.cpp',
-        'json.cpp', 'ld_cache.cpp', 'log.cpp', 'mountinfo.cpp', 'paths.cpp', 'process.cpp',
-        'text.cpp', 'toml.cpp', 'escapes.cpp'),
-  include_directories: root_inc, dependencies: [fmt_dep, json_dep, toml_dep])
-common_dep = declare_dependency(link_with: common_lib,
+# What cdi-lib needs. It is apart from the rest because the installed archive holds it.
+core_sources = files('error.cpp', 'escapes.cpp', 'files.cpp', 'json.cpp', 'paths.cpp', 'text.cpp')
+core_lib = static_library('core',
+  custom_target(input: core_sources, kwargs: unity + {'output': 'core_unity.cpp'}),
+  include_directories: root_inc, dependencies: [fmt_dep, json_dep])
+
+common_sources = files(
+  'child.cpp', 'confined_root.cpp', 'elf.cpp', 'ld_cache.cpp', 'log.cpp',
+  'mountinfo.cpp', 'process.cpp')
+all_sources += core_sources + common_sources
+# The two files named here each compile a library, which only the programs that call it link.
+common_lib = static_library('common', custom_target(input: common_sources, kwargs: unity),
+  files('fmt.cpp', 'toml.cpp'),
+  include_directories: root_inc, dependencies: [fmt_dep, json_dep, toml_dep],
+  override_options: optimize_for_size)
+common_dep = declare_dependency(link_with: [common_lib, core_lib],
   include_directories: root_inc, dependencies: [fmt_dep, json_dep])
 
 # Command lines are a library apart, so that the runtime and cdi-lib never link Boost.
 commands_lib = static_library('commands', 'commands.cpp',
-  dependencies: [common_dep, dependency('boost', modules: 'program_options', static: static)])
+  dependencies: [common_dep, dependency('boost', modules: 'program_options', static: static)],
+  override_options: optimize_for_size)
 commands_dep = declare_dependency(link_with: commands_lib)

@@ -1,5 +1,7 @@
 config_deps = [cdi_dep]
-config_lib = static_library('config',
-  files('capabilities.cpp', 'config.cpp', 'keys.cpp', 'low_level_runtime.cpp'),
-  dependencies: config_deps)
+config_sources = files(
+  'capabilities.cpp', 'config.cpp', 'keys.cpp', 'low_level_runtime.cpp')
+all_sources += config_sources
+config_lib = static_library('config', custom_target(input: config_sources, kwargs: unity),
+  dependencies: config_deps, override_options: optimize_for_size)
 config_dep = declare_dependency(link_with: config_lib, dependencies: config_deps)

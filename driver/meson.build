@@ -1,9 +1,11 @@
 driver_deps = [config_dep]
-driver_lib = static_library('driver',
-  files('companions.cpp', 'driver_files.cpp', 'edits.cpp', 'generate.cpp', 'host.cpp',
-        'libraries.cpp', 'nodes.cpp', 'nvml/report.cpp', 'prepare.cpp', 'procfs.cpp',
-        'selection.cpp', 'tegra/tegra.cpp', 'transform.cpp'),
-  dependencies: driver_deps)
+driver_sources = files(
+  'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'generate.cpp', 'host.cpp', 'libraries.cpp',
+  'nodes.cpp', 'nvml/report.cpp', 'prepare.cpp', 'procfs.cpp', 'selection.cpp', 'tegra/tegra.cpp',
+  'transform.cpp')
+all_sources += driver_sources
+driver_lib = static_library('driver', custom_target(input: driver_sources, kwargs: unity),
+  dependencies: driver_deps, override_options: optimize_for_size)
 driver_dep = declare_dependency(link_with: driver_lib, dependencies: driver_deps)
 
 # The NVML probe is linked so that it also runs on a glibc older than the one it was built with.

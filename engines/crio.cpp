@@ -12,8 +12,8 @@ namespace {
 
 constexpr const char* usual_drop_in = "/etc/crio/crio.conf.d/99-nvidia.toml";
 
-Strings handlers_key() { return {"crio", "runtime", "runtimes"}; }
-Strings default_key() { return {"crio", "runtime", "default_runtime"}; }
+Strings crio_handlers_key() { return {"crio", "runtime", "runtimes"}; }
+Strings crio_default_key() { return {"crio", "runtime", "default_runtime"}; }
 
 // The root, then every file in the folder, whatever its name ends in. `text` stands in for `path`.
 std::vector<File> load_files(const std::string& root, const std::string& folder,
@@ -55,16 +55,17 @@ std::pair<std::string, Json> own_default(const Registration& registration, const
                                          const std::optional<std::string>& program,
                                          Strings& warnings) {
   const auto default_in = [](const Json& settings) {
-    std::string name = text_at(settings, default_key());
+    std::string name = text_at(settings, crio_default_key());
     if (name.empty() || name.starts_with("nvidia")) name = "crun";
-    return std::pair{name, handler_to_copy(value_at(settings, handlers_key()), name)};
+    return std::pair{name, handler_to_copy(value_at(settings, crio_handlers_key()), name)};
   };
   auto known = default_in(files);
   if (!known.second.empty() || !program || !registration.ask_running_engine) return known;
   try {
     Json running = report(*program, {"status", "config"});
     // Its default may be one that we set.
-    if (std::ranges::count(registration.handlers, text_at(running, default_key()), &Handler::name))
+    if (std::ranges::count(registration.handlers, text_at(running, crio_default_key()),
+                           &Handler::name))
       running["crio"]["runtime"]["default_runtime"] = known.first;
     return default_in(running);
   } catch (const Error& error) {
@@ -104,16 +105,17 @@ Change register_with_crio(const Registration& registration) {
         {"crio.runtime.default_runtime", "crio.runtime.runtimes.*.runtime_path",
          "crio.runtime.runtimes.*.runtime_type", "crio.runtime.runtimes.*.monitor_path"});
   const Json settings = merged(old_files);
-  const Json handlers = value_at(settings, handlers_key());
+  const Json handlers = value_at(settings, crio_handlers_key());
   const auto [default_name, model] = own_default(registration, settings, program, change.warnings);
   if (model.contains("runtime_path"))
     change.default_program = text_at(model, {"runtime_path"});
-  else if (default_name == text_at(settings, default_key()))
+  else if (default_name == text_at(settings, crio_default_key()))
     change.default_program = default_name;
 
   Editor file{Syntax::toml, start.value_or(""), path};
-  std::vector<Strings> ours{default_key()};
-  if (!registration.default_handler.empty()) file.set(default_key(), registration.default_handler);
+  std::vector<Strings> ours{crio_default_key()};
+  if (!registration.default_handler.empty())
+    file.set(crio_default_key(), registration.default_handler);
   for (const auto& [name, runtime] : registration.handlers) {
     Json handler = model;
     if (const Json existing = value_at(handlers, {name}); existing.is_object())
@@ -123,7 +125,7 @@ Change register_with_crio(const Registration& registration) {
         !handler.contains("monitor_path") && exists(conmon))
       handler["monitor_path"] = conmon;
     merge_into(handler, {{"runtime_path", runtime}, {"runtime_type", "oci"}});
-    ours.push_back(handlers_key() + Strings{name});
+    ours.push_back(crio_handlers_key() + Strings{name});
     file.set(ours.back(), handler);
   }
   edit.after = file.text();
@@ -131,13 +133,13 @@ Change register_with_crio(const Registration& registration) {
 
   const std::vector<File> new_files = load_files(root, folder, path, edit.after);
   for (const auto& [name, runtime] : registration.handlers)
-    if (text_at(merged(new_files), handlers_key() + Strings{name, "runtime_path"}) != runtime)
+    if (text_at(merged(new_files), crio_handlers_key() + Strings{name, "runtime_path"}) != runtime)
       throw Error{
           fmt::format("a later file in {} would hide the handler {}, so nothing was changed",
                       printable(folder), printable(name)),
           Remedy{"give --drop-in-config a name that sorts last"}};
   if (!registration.default_handler.empty() &&
-      text_at(merged(new_files), default_key()) != registration.default_handler)
+      text_at(merged(new_files), crio_default_key()) != registration.default_handler)
     throw Error{
         fmt::format("a later file in {} would override default_runtime, so nothing was changed",
                     printable(folder)),
@@ -160,9 +162,9 @@ Change unregister_from_crio(const Registration& registration) {
     const std::string folder = edit.path == root ? root + ".d" : parent_path(edit.path);
     const std::vector<File> files = load_files(root, folder, edit.path, edit.after);
     const Json settings = merged(files);
-    if (const std::string name = text_at(settings, default_key());
+    if (const std::string name = text_at(settings, crio_default_key());
         !contains(Strings{"", "runc", "crun"}, name) &&
-        value_at(settings, handlers_key() + Strings{name}).is_null())
+        value_at(settings, crio_handlers_key() + Strings{name}).is_null())
       refuse_to_orphan(name, "default_runtime");
     if (const auto program = engine_program(registration, "crio")) report_on(*program, files);
   }

@@ -1,7 +1,9 @@
 installer_deps = [commands_dep, engines_dep, planner_dep]
-installer_lib = static_library('installer',
-  files('engine.cpp', 'engine_health.cpp', 'host_view.cpp', 'nri/calls.cpp',
-        'nri/connection.cpp', 'nri/devices.cpp', 'nri/frames.cpp', 'nri/messages.cpp',
-        'nri/plugin.cpp', 'restart.cpp', 'settings.cpp', 'toolkit.cpp'),
-  dependencies: installer_deps)
+installer_sources = files(
+  'engine.cpp', 'engine_health.cpp', 'host_view.cpp', 'nri/calls.cpp', 'nri/connection.cpp',
+  'nri/devices.cpp', 'nri/frames.cpp', 'nri/messages.cpp', 'nri/plugin.cpp', 'restart.cpp',
+  'settings.cpp', 'toolkit.cpp')
+all_sources += installer_sources
+installer_lib = static_library('installer', custom_target(input: installer_sources, kwargs: unity),
+  dependencies: installer_deps, override_options: optimize_for_size)
 installer_dep = declare_dependency(link_with: installer_lib, dependencies: installer_deps)

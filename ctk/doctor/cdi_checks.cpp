@@ -193,7 +193,7 @@ Findings check_versions(Context& context) {
   return or_ok(findings, "no spec is too new for the installed engines");
 }
 
-constexpr auto checks = std::to_array<Check>({
+constexpr auto cdi_table = std::to_array<Check>({
     {"cdi.rejected", check_rejected},
     {"cdi.conflicts", check_conflicts},
     {"cdi.shadowed", check_shadowed},
@@ -204,6 +204,6 @@ constexpr auto checks = std::to_array<Check>({
 
 }  // namespace
 
-std::span<const Check> cdi_checks() { return checks; }
+std::span<const Check> cdi_checks() { return cdi_table; }
 
 }  // namespace nvshim::ctk::doctor

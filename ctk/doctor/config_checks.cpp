@@ -154,7 +154,7 @@ Findings check_no_cgroups(Context& context) {
            set_command(context, "nvidia-container-cli.no-cgroups", "false")}};
 }
 
-constexpr auto checks = std::to_array<Check>({
+constexpr auto config_table = std::to_array<Check>({
     {"config.keys", check_keys},
     {"config.runtime", check_runtime},
     {"config.default-kind", check_default_kind},
@@ -166,6 +166,6 @@ constexpr auto checks = std::to_array<Check>({
 
 }  // namespace
 
-std::span<const Check> config_checks() { return checks; }
+std::span<const Check> config_checks() { return config_table; }
 
 }  // namespace nvshim::ctk::doctor

@@ -152,7 +152,7 @@ Findings check_gpus(Context& context) {
   return or_ok(findings, fmt::format("NVML reports {} healthy", report.gpus.size()));
 }
 
-constexpr auto checks = std::to_array<Check>({
+constexpr auto driver_table = std::to_array<Check>({
     {"driver.module", check_module},
     {"driver.libraries", check_libraries},
     {"driver.nodes", check_nodes},
@@ -162,6 +162,6 @@ constexpr auto checks = std::to_array<Check>({
 
 }  // namespace
 
-std::span<const Check> driver_checks() { return checks; }
+std::span<const Check> driver_checks() { return driver_table; }
 
 }  // namespace nvshim::ctk::doctor

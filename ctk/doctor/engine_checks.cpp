@@ -153,7 +153,7 @@ Findings check_crun(Context& context) {
   return ok("there is no crun 1.23 or later");
 }
 
-constexpr auto checks = std::to_array<Check>({
+constexpr auto engine_table = std::to_array<Check>({
     {"engines.registered", check_registered},
     {"engines.handlers", check_handlers},
     {"engines.drop-ins", check_drop_ins},
@@ -163,6 +163,6 @@ constexpr auto checks = std::to_array<Check>({
 
 }  // namespace
 
-std::span<const Check> engine_checks() { return checks; }
+std::span<const Check> engine_checks() { return engine_table; }
 
 }  // namespace nvshim::ctk::doctor

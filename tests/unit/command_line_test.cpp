@@ -5,7 +5,7 @@
 using namespace nvshim;
 
 namespace {
-oci::CommandLine parse(std::string_view words) {
+oci::CommandLine parse_words(std::string_view words) {
   return oci::parse_command_line(split_list(words, ' '));
 }
 }  // namespace
@@ -33,7 +33,7 @@ TEST_CASE("only create, run and restore make a container") {
   };
   for (const auto& c : cases) {
     CAPTURE(c.first);
-    CHECK(parse(c.first).creates_container() == c.second);
+    CHECK(parse_words(c.first).creates_container() == c.second);
   }
 }
 
@@ -60,20 +60,20 @@ TEST_CASE("the spec is found as runc and crun find it") {
   };
   for (const auto& c : cases) {
     CAPTURE(c.first);
-    CHECK(parse(c.first).spec_path() == c.second);
+    CHECK(parse_words(c.first).spec_path() == c.second);
   }
 }
 
 TEST_CASE("global options count only before the subcommand") {
-  const oci::CommandLine command = parse("--debug -log=/l --log-format json create -b B c1");
+  const oci::CommandLine command = parse_words("--debug -log=/l --log-format json create -b B c1");
   CHECK(command.debug);
   CHECK(command.log == "/l");
   CHECK(command.log_format == "json");
   CHECK(command.container_id == "c1");
 
-  CHECK(parse("--version").version);
-  CHECK_FALSE(parse("-v").version);
-  CHECK_FALSE(parse("--debug=false state c1").debug);
-  CHECK_FALSE(parse("exec c1 python --version").version);
-  CHECK(parse("exec c1 app --log /etc/passwd").log.empty());
+  CHECK(parse_words("--version").version);
+  CHECK_FALSE(parse_words("-v").version);
+  CHECK_FALSE(parse_words("--debug=false state c1").debug);
+  CHECK_FALSE(parse_words("exec c1 python --version").version);
+  CHECK(parse_words("exec c1 app --log /etc/passwd").log.empty());
 }

@@ -7,7 +7,7 @@
 namespace nvshim::hook {
 namespace {
 
-const oci::DeviceRule gpu{true, "c", 195, 2, "rw"};
+const oci::DeviceRule gpu_rule{true, "c", 195, 2, "rw"};
 const oci::DeviceRule control{true, "c", 195, 255, "rwm"};
 
 // The old program gives a verdict that no added check does.
@@ -50,7 +50,7 @@ std::uint32_t verdict(const DeviceProgram& program, std::uint32_t type, std::uin
 TEST_CASE("an extended filter allows the devices and passes all else on") {
   constexpr std::uint32_t read_write = BPF_DEVCG_ACC_READ | BPF_DEVCG_ACC_WRITE;
   constexpr std::uint32_t character = BPF_DEVCG_DEV_CHAR;
-  const DeviceProgram program = extend_program(old, {gpu, control}).value();
+  const DeviceProgram program = extend_program(old, {gpu_rule, control}).value();
   CHECK(verdict(program, character, 195, 2, read_write) == allowed);
   CHECK(verdict(program, character, 195, 2, BPF_DEVCG_ACC_READ) == allowed);
   CHECK(verdict(program, character, 195, 255, BPF_DEVCG_ACC_MKNOD) == allowed);
@@ -61,20 +61,20 @@ TEST_CASE("an extended filter allows the devices and passes all else on") {
 }
 
 TEST_CASE("a device is added to a filter once") {
-  const DeviceProgram first = extend_program(old, {gpu}).value();
-  const DeviceProgram second = extend_program(first, {gpu, control}).value();
+  const DeviceProgram first = extend_program(old, {gpu_rule}).value();
+  const DeviceProgram second = extend_program(first, {gpu_rule, control}).value();
   CHECK(second.size() - first.size() == first.size() - old.size());
-  CHECK_FALSE(extend_program(second, {gpu, control}).has_value());
+  CHECK_FALSE(extend_program(second, {gpu_rule, control}).has_value());
 }
 
 TEST_CASE("a check that stands behind other code does not count") {
-  DeviceProgram program = extend_program(old, {control, gpu}).value();
+  DeviceProgram program = extend_program(old, {control, gpu_rule}).value();
   for (bpf_insn& step : program)
     if (step.code == (BPF_ALU64 | BPF_MOV)) {
       step.imm = 0;
       break;
     }
-  CHECK(extend_program(program, {gpu}).has_value());
+  CHECK(extend_program(program, {gpu_rule}).has_value());
 }
 
 TEST_CASE("a filter that cannot be copied is refused") {
@@ -92,7 +92,7 @@ TEST_CASE("a filter that cannot be copied is refused") {
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
-    check_has(error_of([&] { extend_program(c.program, {gpu}); }), c.message);
+    check_has(error_of([&] { extend_program(c.program, {gpu_rule}); }), c.message);
   }
 }
 
