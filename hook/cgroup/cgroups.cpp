@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <map>
+
 #include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/limits.hpp"
@@ -13,8 +15,7 @@
 namespace nvshim::hook {
 namespace {
 
-// The part of `path` below `top`, if it is there. Cgroups outside our cgroup namespace begin with
-// "/..", so these paths must not be cleaned.
+// Cgroups outside our cgroup namespace begin with "/..", so these paths must not be cleaned.
 std::optional<std::string_view> part_below(std::string_view top, std::string_view path) {
   if (top == "/") top = "";
   if (!path.starts_with(top)) return std::nullopt;
@@ -69,10 +70,10 @@ std::optional<std::string> cgroup_path(std::string_view proc_cgroup, CgroupVersi
   return std::nullopt;
 }
 
-Strings own_cgroup_paths(const std::string& leaf, const std::string& callers,
+Strings own_cgroup_paths(const std::string& leaf, const std::string& caller_cgroup,
                          std::string_view cgroups_path) {
   const auto holds_caller = [&](const std::string& path) {
-    return path == "/" || path.ends_with("/..") || part_below(path, callers);
+    return path == "/" || path.ends_with("/..") || part_below(path, caller_cgroup);
   };
   if (holds_caller(leaf)) return {};
   // On v1, systemd may leave a scope's processes in the slice above it, among others.
@@ -89,31 +90,22 @@ Strings own_cgroup_paths(const std::string& leaf, const std::string& callers,
 }
 
 Strings cgroup_folders(std::string_view mountinfo, CgroupVersion version, std::string_view path) {
-  struct View {
-    std::string mount_point;
-    std::string folder;
-  };
-  std::vector<View> views;
-  for (const MountEntry& mount : parse_mountinfo(mountinfo)) {
-    std::erase_if(views, [&](const View& hidden) { return hidden.mount_point == mount.point; });
-    if (!controls_devices(mount, version)) continue;
-    if (const auto below = part_below(mount.root, path))
-      views.push_back({mount.point, mount.point + std::string{*below}});
-  }
+  std::map<std::string, MountEntry> visible;  // A later mount hides an earlier one at its point.
+  for (const MountEntry& mount : parse_mountinfo(mountinfo)) visible[mount.point] = mount;
   Strings folders;
-  for (View& view : views) folders.push_back(std::move(view.folder));
+  for (const auto& [point, mount] : visible)
+    if (const auto below = part_below(mount.root, path); below && controls_devices(mount, version))
+      folders.push_back(point + std::string{*below});
   return folders;
 }
 
 std::vector<Cgroup> open_own_cgroups(CgroupVersion version, pid_t pid,
                                      std::string_view cgroups_path) {
   const auto leaf = cgroup_path(read_file(fmt::format("/proc/{}/cgroup", pid), mebibyte), version);
-  const auto callers = cgroup_path(read_file("/proc/self/cgroup", mebibyte), version);
-  if (!leaf || !callers) return {};
-  const Strings paths = own_cgroup_paths(*leaf, *callers, cgroups_path);
-  if (paths.empty()) return {};
-
-  const std::string mountinfo = read_own_mountinfo();
+  const auto caller_cgroup = cgroup_path(read_file("/proc/self/cgroup", mebibyte), version);
+  if (!leaf || !caller_cgroup) return {};
+  const Strings paths = own_cgroup_paths(*leaf, *caller_cgroup, cgroups_path);
+  const std::string mountinfo = paths.empty() ? "" : read_own_mountinfo();
   std::vector<Cgroup> own;
   for (const std::string& path : paths) {
     Cgroup cgroup = open_cgroup(mountinfo, version, path);

@@ -49,8 +49,8 @@ Rules rules_for_systemd(const DeviceGrant& grant) {
 }
 
 void allow_on_v1(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
-  record_in_unit(cgroups.front().path, rules_for_systemd(grant));
-  // From the top down, since a cgroup cannot have what its parent lacks.
+  add_to_systemd_unit(cgroups.front().path, rules_for_systemd(grant));
+  // The parent comes first, since a cgroup cannot have what its parent lacks.
   for (const Cgroup& cgroup : cgroups) {
     const std::string name = "devices.allow of the cgroup " + cgroup.path;
     const Fd file{::openat(cgroup.folder.get(), "devices.allow", O_WRONLY | O_CLOEXEC)};
@@ -75,7 +75,7 @@ void allow_on_v2(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
 
   // systemd answers by swapping its own filter for one that has the devices. That one is not in
   // our list, so it stays systemd's to replace, and SELinux need not let us read it.
-  record_in_unit(cgroups.front().path, rules_for_systemd(grant));
+  add_to_systemd_unit(cgroups.front().path, rules_for_systemd(grant));
   for (const auto& [cgroup, id] : filters) extend_filter(*cgroup, id, grant.wanted);
 }
 
@@ -94,8 +94,9 @@ bool rules_allow(const Rules& rules, const oci::DeviceRule& wanted) {
 }
 
 void allow_devices(const DeviceGrant& grant) {
-  if (std::all_of(grant.wanted.begin(), grant.wanted.end(),
-                  [&](const oci::DeviceRule& rule) { return rules_allow(grant.spec_rules, rule); }))
+  if (std::ranges::all_of(grant.wanted, [&](const oci::DeviceRule& rule) {
+        return rules_allow(grant.spec_rules, rule);
+      }))
     return log::debug("the spec already allows the devices");
   try {
     for (const oci::DeviceRule& rule : grant.wanted)

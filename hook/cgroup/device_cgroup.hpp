@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "oci-spec/spec.hpp"
@@ -12,16 +11,17 @@
 namespace nvshim::hook {
 
 struct DeviceGrant {
-  pid_t pid = 0;                            // a process of the container
-  std::vector<oci::DeviceRule> wanted;      // allow rules, each for one character device
-  std::vector<oci::DeviceRule> spec_rules;  // linux.resources.devices; empty without a spec
-  std::string cgroups_path;                 // linux.cgroupsPath; empty without a spec
+  pid_t pid = 0;                        // Any process of the container will do.
+  std::vector<oci::DeviceRule> wanted;  // Each allows one character device.
+  // These are linux.resources.devices and linux.cgroupsPath, and are empty without a spec.
+  std::vector<oci::DeviceRule> spec_rules;
+  std::string cgroups_path;
 };
 
 // Call from the host's namespaces, once the nodes have their /dev/char links.
 void allow_devices(const DeviceGrant& grant);
 
-// Whether `rules` surely allow the one device that `wanted` names. Where runtimes differ, no.
+// Whether `rules` allow the one device that `wanted` names. It is false if runtimes differ.
 bool rules_allow(const std::vector<oci::DeviceRule>& rules, const oci::DeviceRule& wanted);
 
 }  // namespace nvshim::hook

@@ -12,8 +12,7 @@
 namespace nvshim::hook {
 namespace {
 
-// The kernel's limit for one cgroup.
-constexpr std::uint32_t max_filters = 64;
+constexpr std::uint32_t max_filters = 64;  // The kernel allows no more on one cgroup.
 constexpr std::string_view program_name = "nvshim_devices";
 
 // The kernel refuses stray bytes, and braces would clear only the union's first member.
@@ -28,17 +27,17 @@ int bpf(bpf_cmd command, bpf_attr& request) {
 }
 
 std::uint64_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
-std::uint32_t number(const Fd& fd) { return static_cast<std::uint32_t>(fd.get()); }
+std::uint32_t descriptor(const Fd& fd) { return static_cast<std::uint32_t>(fd.get()); }
 
-struct Attached {
+struct AttachedFilters {
   std::vector<FilterId> ids;
   std::uint32_t flags = 0;
 };
 
-Attached query(const Cgroup& cgroup) {
+AttachedFilters query(const Cgroup& cgroup) {
   std::vector<FilterId> ids(max_filters);
   bpf_attr request = blank_request();
-  request.query.target_fd = number(cgroup.folder);
+  request.query.target_fd = descriptor(cgroup.folder);
   request.query.attach_type = BPF_CGROUP_DEVICE;
   request.query.prog_ids = address(ids.data());
   request.query.prog_cnt = max_filters;
@@ -60,23 +59,16 @@ Fd open_program(FilterId id) {
 }
 
 // Fills `code` as far as it reaches, and returns the program's length.
-std::size_t dump(const Fd& program, DeviceProgram& code) {
+std::size_t copy_code(const Fd& program, DeviceProgram& code) {
   bpf_prog_info info{};
   info.xlated_prog_len = static_cast<std::uint32_t>(code.size() * sizeof(bpf_insn));
   info.xlated_prog_insns = address(code.data());
   bpf_attr request = blank_request();
-  request.info.bpf_fd = number(program);
+  request.info.bpf_fd = descriptor(program);
   request.info.info_len = sizeof info;
   request.info.info = address(&info);
   if (bpf(BPF_OBJ_GET_INFO_BY_FD, request) < 0) throw_errno("reading it");
   return info.xlated_prog_len / sizeof(bpf_insn);
-}
-
-DeviceProgram read_program(const Fd& program) {
-  DeviceProgram code;
-  code.resize(dump(program, code));
-  dump(program, code);
-  return code;
 }
 
 Fd load_program(const DeviceProgram& code) {
@@ -97,28 +89,29 @@ Fd load_program(const DeviceProgram& code) {
   return program;
 }
 
-// Attaches or detaches. False, with errno set, on failure.
-bool change(bpf_cmd command, const Cgroup& cgroup, const Fd& program, std::uint32_t flags = 0,
-            const Fd& replaced = {}) {
+// On failure it returns false and leaves errno set.
+bool attach_or_detach(bpf_cmd command, const Cgroup& cgroup, const Fd& program,
+                      std::uint32_t flags = 0, const Fd& replaced = {}) {
   bpf_attr request = blank_request();
-  request.target_fd = number(cgroup.folder);
-  request.attach_bpf_fd = number(program);
+  request.target_fd = descriptor(cgroup.folder);
+  request.attach_bpf_fd = descriptor(program);
   request.attach_type = BPF_CGROUP_DEVICE;
   request.attach_flags = flags;
-  if (replaced) request.replace_bpf_fd = number(replaced);
+  if (replaced) request.replace_bpf_fd = descriptor(replaced);
   return bpf(command, request) == 0;
 }
 
 void replace(const Cgroup& cgroup, std::uint32_t flags, const Fd& old, const Fd& extended) {
   const bool allows_many = (flags & BPF_F_ALLOW_MULTI) != 0;
   if (allows_many) {
-    if (change(BPF_PROG_ATTACH, cgroup, extended, flags | BPF_F_REPLACE, old)) return;
+    if (attach_or_detach(BPF_PROG_ATTACH, cgroup, extended, flags | BPF_F_REPLACE, old)) return;
     if (errno != EINVAL) throw_errno("replacing it");
   }
   // Where there is room for one filter, attaching replaces it. Before Linux 5.6 the two stand side
   // by side for a moment, and together allow what the old one did.
-  if (!change(BPF_PROG_ATTACH, cgroup, extended, flags)) throw_errno("attaching the extended copy");
-  if (allows_many && !change(BPF_PROG_DETACH, cgroup, old)) throw_errno("detaching it");
+  if (!attach_or_detach(BPF_PROG_ATTACH, cgroup, extended, flags))
+    throw_errno("attaching the extended copy");
+  if (allows_many && !attach_or_detach(BPF_PROG_DETACH, cgroup, old)) throw_errno("detaching it");
 }
 
 }  // namespace
@@ -126,13 +119,16 @@ void replace(const Cgroup& cgroup, std::uint32_t flags, const Fd& old, const Fd&
 std::vector<FilterId> device_filters(const Cgroup& cgroup) { return query(cgroup).ids; }
 
 void extend_filter(const Cgroup& cgroup, FilterId id, const std::vector<oci::DeviceRule>& wanted) {
-  const Attached attached = query(cgroup);
+  const AttachedFilters attached = query(cgroup);
   if (!contains(attached.ids, id)) return;
   const std::string name =
       fmt::format("the device filter {} of the cgroup {}", id, printable(cgroup.path));
   try {
     const Fd old = open_program(id);
-    const auto extended = extend_program(read_program(old), wanted);
+    DeviceProgram code;
+    code.resize(copy_code(old, code));
+    copy_code(old, code);
+    const auto extended = extend_program(code, wanted);
     if (!extended) return;
     replace(cgroup, attached.flags, old, load_program(*extended));
     log::debug("extended " + name);

@@ -12,11 +12,11 @@ namespace nvshim::hook {
 
 using FilterId = std::uint32_t;
 
-// Without those of its ancestors.
+// The filters of its ancestors are not listed.
 std::vector<FilterId> device_filters(const Cgroup& cgroup);
 
-// Swaps a filter for a copy that also allows `wanted`, with no moment between the two. A filter
-// that is no longer attached is left at that.
+// Swaps a filter for a copy that also allows `wanted`, with no moment between the two. It does
+// nothing if that filter is no longer attached.
 void extend_filter(const Cgroup& cgroup, FilterId id, const std::vector<oci::DeviceRule>& wanted);
 
 }  // namespace nvshim::hook

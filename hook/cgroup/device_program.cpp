@@ -9,7 +9,7 @@
 namespace nvshim::hook {
 namespace {
 
-// Allows one device and otherwise runs off its end, with the request still in register 1.
+// A check allows one device. For any other it falls through, with the request still in register 1.
 using Check = std::array<bpf_insn, 9>;
 
 constexpr bpf_insn load_field(std::int16_t offset) {
@@ -39,7 +39,7 @@ Check check_for(const oci::DeviceRule& rule) {
   }};
 }
 
-// Only among the checks at the start: further down, a denial may come first.
+// Only the run of checks at the start counts, since further down a denial may come first.
 bool begins_with_check(const DeviceProgram& program, const Check& check) {
   const auto same_but_for_value = [](const bpf_insn& a, const bpf_insn& b) {
     return a.code == b.code && a.off == b.off && (BPF_CLASS(a.code) != BPF_ALU64 || a.imm == b.imm);
@@ -54,7 +54,7 @@ bool begins_with_check(const DeviceProgram& program, const Check& check) {
 // The kernel either withholds a blinded program or shows it using a register of its own.
 bool is_blinded(const DeviceProgram& program) {
   return program.empty() || program.front().code == 0 ||
-         std::any_of(program.begin(), program.end(), [](const bpf_insn& instruction) {
+         std::ranges::any_of(program, [](const bpf_insn& instruction) {
            return instruction.dst_reg > BPF_REG_10 || instruction.src_reg > BPF_REG_10;
          });
 }
@@ -71,7 +71,7 @@ std::optional<DeviceProgram> extend_program(const DeviceProgram& program,
                                             const std::vector<oci::DeviceRule>& wanted) {
   if (is_blinded(program))
     throw Error{"the kernel hides its code, as it does when net.core.bpf_jit_harden is 2"};
-  if (std::any_of(program.begin(), program.end(), refers_outside))
+  if (std::ranges::any_of(program, refers_outside))
     throw Error{"it uses maps or calls, so it cannot be copied"};
 
   DeviceProgram extended;

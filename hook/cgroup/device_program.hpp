@@ -12,9 +12,9 @@ namespace nvshim::hook {
 
 using DeviceProgram = std::vector<bpf_insn>;
 
-// A program that allows `wanted`, each one character device, and asks `program` about the rest.
-// Nothing if an earlier call has added them all. `program` is as the kernel dumps it; one that
-// would not mean the same when loaded again is an Error.
+// Puts checks that allow `wanted`, each one character device, in front of `program`, which is as
+// the kernel dumps it. Returns nothing if an earlier call has added them all. A program that would
+// not mean the same when loaded again is an Error.
 std::optional<DeviceProgram> extend_program(const DeviceProgram& program,
                                             const std::vector<oci::DeviceRule>& wanted);
 

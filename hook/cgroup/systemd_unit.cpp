@@ -11,14 +11,14 @@
 namespace nvshim::hook {
 namespace {
 
-// Long enough to wait out a reload on a busy node.
+// This is long enough to wait out a reload on a busy node.
 constexpr std::chrono::seconds systemd_deadline{20};
 
 // As root, systemctl uses systemd's private socket and needs no bus. It gets no environment, which
 // could point it elsewhere.
 std::string systemctl(const Strings& arguments) {
   Strings folders = program_folders();
-  folders.emplace_back("/run/current-system/sw/bin");  // NixOS
+  folders.emplace_back("/run/current-system/sw/bin");  // NixOS keeps it here.
   const auto path = find_program("systemctl", folders);
   if (!path) throw Error{"systemctl was not found"};
   Outcome outcome =
@@ -49,7 +49,7 @@ UnitDevices parse_unit(std::string_view properties) {
     if (name == "DeviceAllow") {
       unit.has_list = true;
       if (const auto entry = cut(value, " "))
-        unit.allowed[std::string{entry->first}] += entry->second;
+        unit.access_by_path[std::string{entry->first}] += entry->second;
     }
   }
   return unit;
@@ -63,17 +63,18 @@ Strings device_assignments(const UnitDevices& unit, const std::vector<oci::Devic
   Strings assignments;
   for (auto& [path, access] : access_by_path) {
     // A new entry for a path takes the place of the old one.
-    if (const auto old = unit.allowed.find(path); old != unit.allowed.end()) access += old->second;
+    if (const auto old = unit.access_by_path.find(path); old != unit.access_by_path.end())
+      access += old->second;
     std::string letters;
     for (const char letter : {'r', 'w', 'm'})
       if (contains(access, letter)) letters += letter;
-    // No letters would mean all of them.
+    // systemd would take an entry without letters to allow everything.
     if (!letters.empty()) assignments.push_back(fmt::format("DeviceAllow={} {}", path, letters));
   }
   return assignments;
 }
 
-void record_in_unit(const std::string& cgroup, const std::vector<oci::DeviceRule>& rules) {
+void add_to_systemd_unit(const std::string& cgroup, const std::vector<oci::DeviceRule>& rules) {
   const std::string name = base_name(cgroup);
   if (!name.ends_with(".scope") && !name.ends_with(".slice")) return;
   if (!exists("/run/systemd/system")) return;

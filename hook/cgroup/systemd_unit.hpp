@@ -14,18 +14,18 @@ namespace nvshim::hook {
 
 struct UnitDevices {
   std::string cgroup;
-  bool has_list = false;  // without one, the first entry would shut out every other device
-  std::map<std::string, std::string> allowed;  // the access, by path
-  bool has_pinned_filter = false;              // BPFProgram=device:...
+  bool has_list = false;  // Without a list, a first entry would shut out every other device.
+  std::map<std::string, std::string> access_by_path;
+  bool has_pinned_filter = false;  // The unit has BPFProgram=device:...
 };
 
-// From what `systemctl show` prints.
+// Reads what `systemctl show` prints.
 UnitDevices parse_unit(std::string_view properties);
-// The arguments of `systemctl set-property` that add `rules`, each one device, to the unit's list.
+// Returns the arguments of `systemctl set-property` that add `rules`, each one device, to the list.
 Strings device_assignments(const UnitDevices& unit, const std::vector<oci::DeviceRule>& rules);
 
-// Adds `rules` to the list of the unit that `cgroup` is, if it is one and has a list. Where the
-// access will not outlast a reload, that is a warning: the container can still start.
-void record_in_unit(const std::string& cgroup, const std::vector<oci::DeviceRule>& rules);
+// Does nothing unless `cgroup` is a unit with a device list. If the access will not outlast a
+// reload, that is only a warning, since the container can still start.
+void add_to_systemd_unit(const std::string& cgroup, const std::vector<oci::DeviceRule>& rules);
 
 }  // namespace nvshim::hook
