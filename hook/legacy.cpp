@@ -103,7 +103,7 @@ void configure(Mounts& container, const Target& target, const planner::HookWork&
   }
   try {
     enable_cuda_compat(container, {.host_driver_version = work.forward_compatible_from});
-    update_library_cache(container, library_folders, Precedence::first);
+    update_library_cache(container, library_folders);
   } catch (Error& error) {
     error.add_context("ldcache error");
     throw;

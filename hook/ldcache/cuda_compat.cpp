@@ -41,7 +41,7 @@ std::optional<Version> host_version(const std::string& text, std::string_view wh
   return version;
 }
 
-CompatChoice if_newer(bool is_newer, const std::string& own, const std::string& hosts) {
+CompatChoice use_if_newer(bool is_newer, const std::string& own, const std::string& hosts) {
   return {is_newer, fmt::format("{} is {}newer than the host's {}", printable(own),
                                 is_newer ? "" : "not ", hosts)};
 }
@@ -98,21 +98,21 @@ CompatChoice choose_cuda_compat(const CudaCompat& host, const CompatLibrary& lib
     if (!contains(note->driver_branches, driver->first_part()))
       return {false, fmt::format("{} does not support the host's driver {}", library.version,
                                  host.host_driver_version)};
-    return if_newer(*own > *driver, library.version, host.host_driver_version);
+    return use_if_newer(*own > *driver, library.version, host.host_driver_version);
   }
   if (note && cuda)
-    return if_newer(Version::parse(note->cuda_version) > cuda, note->cuda_version,
-                    "CUDA " + host.host_cuda_version);
+    return use_if_newer(Version::parse(note->cuda_version) > cuda, note->cuda_version,
+                        "CUDA " + host.host_cuda_version);
   if (cuda) return {false, "they do not say which drivers they support"};
   if (!driver) return {false, "the host's version is not known"};
   if (!own) return {false, printable(library.version) + " is not a version"};
-  return if_newer(own->first_part() > driver->first_part(), library.version,
-                  fmt::format("{} branch", driver->first_part()));
+  return use_if_newer(own->first_part() > driver->first_part(), library.version,
+                      fmt::format("{} branch", driver->first_part()));
 }
 
 void enable_cuda_compat(Mounts& container, const CudaCompat& compat) {
   try {
-    change_files(container, "reading the image's libcuda", loader_config_files(),
+    change_files(container, "reading the image's libcuda", {loader_config_files()},
                  [&](Attempt attempt) { return plan_compat(container.root(), compat, attempt); });
   } catch (Error& error) {
     error.add_context("enabling CUDA forward compatibility");

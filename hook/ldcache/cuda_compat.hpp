@@ -16,8 +16,8 @@ struct CudaCompat {
 };
 
 struct CompatLibrary {
-  std::string version;              // from its name
-  std::optional<std::string> note;  // JSON that names the drivers it works with
+  std::string version;              // It comes from the file's name.
+  std::optional<std::string> note;  // This JSON names the drivers that it works with.
 };
 
 struct CompatChoice {

@@ -1,7 +1,6 @@
 #include "hook/ldcache/library_cache.hpp"
 
 #include <array>
-#include <deque>
 #include <map>
 #include <set>
 
@@ -17,7 +16,7 @@ namespace {
 constexpr const char* cache_file = "/etc/ld.so.cache";
 constexpr std::size_t max_folders = 4096;
 
-// Subfolders that glibc preferred on certain processors until 2.36. Later loaders skip them.
+// Until 2.36, glibc preferred these subfolders on certain processors. Later loaders skip them.
 struct LegacySubfolder {
   std::string_view name;
   int bit;
@@ -47,13 +46,13 @@ std::optional<FolderId> identify(const ConfinedRoot& root, const std::string& pa
   return FolderId{status->st_dev, status->st_ino};
 }
 
-std::map<FolderId, KnownLibraries> read_image_cache(const ConfinedRoot& root) {
-  std::map<FolderId, KnownLibraries> known;
+std::map<FolderId, CachedLibraries> read_image_cache(const ConfinedRoot& root) {
+  std::map<FolderId, CachedLibraries> known;
   const auto status = root.status(cache_file);
   auto entries = parse_ld_cache(root.read(cache_file, max_document_size).value_or(""));
   if (!status || !entries) return known;
 
-  std::unordered_map<std::string_view, KnownLibraries*> by_path;
+  std::unordered_map<std::string_view, CachedLibraries*> by_path;
   for (LdCacheEntry& entry : *entries) {
     const std::size_t slash = entry.path.rfind('/');
     const std::string_view path = entry.path;
@@ -64,7 +63,7 @@ std::map<FolderId, KnownLibraries> read_image_cache(const ConfinedRoot& root) {
     if (const auto id = is_new ? identify(root, std::string{folder->first}) : std::nullopt) {
       folder->second = &known[*id];
       folder->second->legacy_hwcap = entry.legacy_hwcap;
-      folder->second->as_of = status->st_mtim;
+      folder->second->cache_time = status->st_mtim;
     }
     // A 32-bit library that does not link to libc may be marked 1. The loader takes that for 3.
     if (folder->second)
@@ -73,74 +72,76 @@ std::map<FolderId, KnownLibraries> read_image_cache(const ConfinedRoot& root) {
   return known;
 }
 
-// The folders to scan, each once, under the first path that names it.
-class FolderQueue {
- public:
-  explicit FolderQueue(const ConfinedRoot& root) : root_{root} {}
-
-  bool add(LibraryFolder folder) {
-    const auto id = identify(root_, folder.path);
-    if (!id || !seen_.insert(*id).second) return false;
-    if (seen_.size() > max_folders)
+// The folders to scan, in order. Each is there once, under the first path that names it.
+struct SearchPath {
+  bool add(const ConfinedRoot& root, LibraryFolder folder) {
+    const auto id = identify(root, folder.path);
+    if (!id || !seen.insert(*id).second) return false;
+    if (seen.size() > max_folders)
       throw Error{fmt::format("the image has more than {} library folders", max_folders),
                   Remedy{"list fewer in /etc/ld.so.conf"}};
-    waiting_.emplace_back(*id, std::move(folder));
+    folders.emplace_back(*id, std::move(folder));
     return true;
   }
 
-  void add_with_hwcaps(const std::string& path) {
-    if (!add({path})) return;
-    const std::string parent = join_path(path, "glibc-hwcaps");
-    for (const std::string& name : root_.list(parent))
-      if (!name.starts_with('.') && !contains(name, ':')) add({join_path(parent, name), 0, name});
+  void add_with_hwcaps(const ConfinedRoot& root, const Strings& paths) {
+    for (const std::string& path : paths) {
+      if (!add(root, {path})) continue;
+      const std::string parent = join_path(path, "glibc-hwcaps");
+      for (const std::string& name : root.list(parent))
+        if (!name.starts_with('.') && !contains(name, ':'))
+          add(root, {join_path(parent, name), 0, name});
+    }
   }
 
-  std::optional<std::pair<FolderId, LibraryFolder>> take() {
-    if (waiting_.empty()) return std::nullopt;
-    auto first = std::move(waiting_.front());
-    waiting_.pop_front();
-    return first;
-  }
-
- private:
-  const ConfinedRoot& root_;
-  std::set<FolderId> seen_;
-  std::deque<std::pair<FolderId, LibraryFolder>> waiting_;
+  std::vector<std::pair<FolderId, LibraryFolder>> folders;
+  std::set<FolderId> seen;
 };
 
-void plan_cache(const ConfinedRoot& root, const Strings& search_path, Attempt attempt,
-                FileChanges& changes) {
-  FolderQueue queue{root};
-  for (const std::string& path : search_path) queue.add_with_hwcaps(path);
+void plan_cache(const ConfinedRoot& root, const LoaderConfig& config, const Strings& system,
+                Attempt attempt, FileChanges& changes) {
+  SearchPath search;
+  search.add_with_hwcaps(root, config.compat);
+  const std::size_t compat_folders = search.folders.size();
+  search.add_with_hwcaps(root, configured_folders(config));
+  search.add_with_hwcaps(root, system);
 
   auto image_cache = read_image_cache(root);
-  std::vector<LdCacheEntry> entries;
-  while (auto next = queue.take()) {
-    auto& [id, folder] = *next;
+  std::vector<LdCacheEntry> preferred;
+  std::vector<LdCacheEntry> others;
+  // The list grows as legacy subfolders are found.
+  for (std::size_t i = 0; i < search.folders.size(); ++i) {
+    auto [id, folder] = search.folders[i];
     if (!folder.hwcaps.empty()) image_cache.erase(id);
-    const KnownLibraries& known = image_cache[id];
+    const CachedLibraries& cached = image_cache[id];
     // The bits have changed their meaning over time, and the image's ldconfig knew its loader's.
-    if (known.legacy_hwcap != 0) folder.legacy_hwcap = known.legacy_hwcap;
+    if (cached.legacy_hwcap != 0) folder.legacy_hwcap = cached.legacy_hwcap;
 
-    FolderScan scan = scan_folder(root, folder, known, attempt);
-    std::ranges::move(scan.entries, std::back_inserter(entries));
+    FolderScan scan = scan_folder(root, folder, cached, attempt);
+    append(preferred, scan.driver_entries);
+    std::ranges::move(scan.entries, std::back_inserter(i < compat_folders ? preferred : others));
     append(changes, scan.links);
     for (const auto& [name, bit] : legacy_subfolders)
       if (folder.hwcaps.empty() && contains(scan.other_names, name))
-        queue.add({join_path(folder.path, name), folder.legacy_hwcap | std::uint64_t{1} << bit});
+        search.add(root,
+                   {join_path(folder.path, name), folder.legacy_hwcap | std::uint64_t{1} << bit});
   }
-  want_contents(root, {FileChange::Kind::file, cache_file, format_ld_cache(entries)}, changes);
+  std::ranges::move(others, std::back_inserter(preferred));
+  add_if_different(root, {FileChange::Kind::file, cache_file, format_ld_cache(preferred)}, changes);
 }
 
-// Several hooks may each bring their folders, so earlier ones stay. Returns those that do not,
-// which are an older driver's.
+bool holds_library(const ConfinedRoot& root, const std::string& folder) {
+  const FolderScan scan = scan_folder(root, {folder}, {}, Attempt::first);
+  return !scan.entries.empty() || !scan.driver_entries.empty();
+}
+
+// Adds `folders` to our drop-in. Several hooks may each bring their own, so earlier ones stay,
+// except those that an older driver has left without a library. Returns those.
 Strings list_driver_folders(const ConfinedRoot& root, const Strings& folders, const Strings& system,
                             LoaderConfig& config) {
   Strings emptied;
   for (const std::string& earlier : config.driver)
-    if (!contains(folders, earlier) &&
-        scan_folder(root, {earlier}, {}, Attempt::first).entries.empty())
-      emptied.push_back(earlier);
+    if (!contains(folders, earlier) && !holds_library(root, earlier)) emptied.push_back(earlier);
   std::erase_if(config.driver, [&](const std::string& path) { return contains(emptied, path); });
 
   // Listing a system folder first would put all of its libraries ahead of the image's choices.
@@ -162,24 +163,15 @@ void warn_of_missing_link(FileChanges& changes) {
                                  printable(link->path))});
 }
 
-FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Precedence precedence,
-                        Attempt attempt) {
+FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attempt attempt) {
   LoaderConfig config = read_loader_config(root);
   const Strings system = system_folders(root);
   const Strings emptied = list_driver_folders(root, folders, system, config);
 
-  Strings search_path;
-  if (precedence == Precedence::first) {
-    search_path = config.compat;
-    append(search_path, folders);
-  }
-  append(search_path, configured_folders(config));
-  append(search_path, system);
-
   FileChanges changes;
   if (config.warning) changes.push_back({FileChange::Kind::warning, "", *config.warning});
   plan_loader_config(root, config, attempt, changes);
-  plan_cache(root, search_path, attempt, changes);
+  plan_cache(root, config, system, attempt, changes);
   if (has_musl(root)) {
     plan_musl_path(root, folders, emptied, changes);
     if (attempt == Attempt::fallback) warn_of_missing_link(changes);
@@ -189,7 +181,7 @@ FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Preced
 
 }  // namespace
 
-void update_library_cache(Mounts& container, const Strings& folders, Precedence precedence) {
+void update_library_cache(Mounts& container, const Strings& folders) {
   try {
     Strings cleaned;
     for (const std::string& folder : folders) {
@@ -198,11 +190,12 @@ void update_library_cache(Mounts& container, const Strings& folders, Precedence 
                     Remedy{"give an absolute path without #, =, : or a line break"}};
       append_new(cleaned, clean_path(folder));
     }
-    Strings writable = loader_config_files();
-    writable.emplace_back(cache_file);
-    change_files(container, "reading the image's libraries", writable, [&](Attempt attempt) {
-      return plan_update(container.root(), cleaned, precedence, attempt);
-    });
+    const ConfinedRoot& root = container.root();
+    AllowedChanges allowed{loader_config_files(),
+                           [&](const FileChange& link) { return is_library_link(root, link); }};
+    allowed.files.emplace_back(cache_file);
+    change_files(container, "reading the image's libraries", allowed,
+                 [&](Attempt attempt) { return plan_update(root, cleaned, attempt); });
   } catch (Error& error) {
     error.add_context("updating the library cache");
     throw;

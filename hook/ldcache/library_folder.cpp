@@ -18,12 +18,26 @@ constexpr int max_links = 40;
 bool looks_like_library(std::string_view name) {
   const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
   const bool named_so = ((name.starts_with("lib") || name.starts_with("ld-")) && has(".so")) ||
-                        name.starts_with("ld.so.") || name.starts_with("ld64.so.");
-  // What prelink, rpm and dpkg leave when they are interrupted.
+                        name.starts_with("ld.so.1") || name.starts_with("ld64.so.");
+  // prelink, rpm and dpkg leave such names behind when they are interrupted.
   return named_so && !has(".#prelink#") && !has(";") && !has(".dpkg-");
 }
 
-// The SONAME itself, or the libx.so that the linker uses for libx.so.1.
+// The image may hold libraries of the same names, but only the host's are mount points. The name
+// is tested first because that is free, and so that a user's own mount keeps ldconfig's rank.
+bool is_driver_library(const Fd& folder, const std::string& name) {
+  if (!name.starts_with("libnv") && !name.starts_with("libcuda") && !cut(name, "_nvidia.so"))
+    return false;
+  struct statx status {};
+  if (::statx(folder.get(), name.c_str(), AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+      (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
+    return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  // Linux before 5.8 does not report that attribute.
+  const Fd file{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
+  return file && mount_id(file) != mount_id(folder);
+}
+
+// A proper link is named after the SONAME, or is the libx.so that the linker uses for libx.so.1.
 bool is_proper_link(std::string_view name, std::string_view soname) {
   return name == soname || (name.ends_with(".so") && soname.starts_with(name));
 }
@@ -47,24 +61,25 @@ std::jthread look_ahead(const Fd& folder, const Strings& names) {
           ::fstatat(folder.get(), name->c_str(), &ignored, AT_SYMLINK_NOFOLLOW);
     }};
   } catch (const std::system_error&) {
-    return {};  // as under a limit on tasks; the scan is only slower
+    return {};  // A limit on tasks only makes the scan slower.
   }
 }
 
-// A name in the folder.
+// One name in the folder.
 struct Item {
   std::string name;
   bool is_link = false;
-  bool is_planned = false;  // a link that is yet to be made
-  Item* next = nullptr;     // where a link leads, if it stays in the folder
+  bool is_planned = false;  // The link is yet to be made.
+  Item* next = nullptr;     // A link that stays in the folder leads here.
   // The rest is for items without a `next`, and describes the file that they are or lead to.
-  struct stat status {};  // zeros if there is none
-  bool is_read = false;   // or else `library` is only what the image's cache implies
+  struct stat status {};  // It is all zeros if there is no such file.
+  bool is_driver = false;
+  bool is_read = false;  // Until it is read, `library` is only what the image's cache implies.
   std::optional<SharedLibrary> library;
 };
 
 struct Destination {
-  Item* file = nullptr;  // none if the links run in circles
+  Item* file = nullptr;  // It is null if the links run in circles.
   bool is_planned = false;
 };
 
@@ -85,10 +100,12 @@ bool same_file(const Item* a, const Item* b) {
 struct Provider {
   Item* item;
   bool is_proper_link;
-  const SharedLibrary* library;
+  const Item* file;
 };
 
+// But for the first rule, this is ldconfig's choice.
 bool is_better(const Provider& a, const Provider& b) {
+  if (a.file->is_driver != b.file->is_driver) return a.file->is_driver;
   if (a.is_proper_link != b.is_proper_link) return b.is_proper_link;
   return compare_library_names(a.item->name, b.item->name) > 0;
 }
@@ -98,7 +115,7 @@ class Scanner {
   Scanner(const ConfinedRoot& root, const LibraryFolder& folder, const Fd& opened)
       : root_{root}, folder_{folder}, opened_{opened}, inside_{opened} {}
 
-  FolderScan scan(const KnownLibraries& known, Attempt attempt) {
+  FolderScan scan(const CachedLibraries& cached, Attempt attempt) {
     FolderScan scan;
     const Strings names = inside_.list(".");
     std::jthread helper = look_ahead(opened_, names);
@@ -109,20 +126,23 @@ class Scanner {
         scan.other_names.push_back(name);
     }
     helper.request_stop();
-    recall(known);
+    identify_libraries(cached);
 
-    auto providers = choose();
+    auto providers = choose_providers();
     // The loader reaches glibc-hwcaps through the cache alone, so ldconfig makes no links there.
     if (folder_.hwcaps.empty())
       for (const auto& [soname, provider] : providers) plan_link(soname, provider, scan.links);
     // A link such as libcuda.so may have led nowhere until now.
-    if (!scan.links.empty()) providers = choose();
+    if (!scan.links.empty()) providers = choose_providers();
 
     scan.entries.reserve(providers.size());
-    for (const auto& [soname, provider] : providers)
-      scan.entries.push_back({std::string{soname}, path_of(file_to_list(soname, provider, attempt)),
-                              provider.library->cache_flags, folder_.legacy_hwcap, folder_.hwcaps,
-                              folder_.hwcaps.empty() ? 0 : provider.library->isa_level});
+    for (const auto& [soname, provider] : providers) {
+      const SharedLibrary& library = *provider.file->library;
+      auto& entries = provider.file->is_driver ? scan.driver_entries : scan.entries;
+      entries.push_back({std::string{soname}, path_of(file_to_list(soname, provider, attempt)),
+                         library.cache_flags, folder_.legacy_hwcap, folder_.hwcaps,
+                         folder_.hwcaps.empty() ? 0 : library.isa_level});
+    }
     return scan;
   }
 
@@ -141,8 +161,9 @@ class Scanner {
     if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
     Item& made = items_.emplace_back(Item{std::string{name}});
     by_name_.emplace(made.name, &made);
+    made.is_driver = is_driver_library(opened_, made.name);
 
-    // A link mostly leads to a file, and this order then takes one call for each.
+    // A link's target is mostly a file, so asking for its status first saves a readlink.
     if (links > 0) {
       made.status = status_of(made.name);
       if (!S_ISLNK(made.status.st_mode)) return made;
@@ -190,13 +211,13 @@ class Scanner {
 
   // The cache lists libx.so.1, so that is the SONAME of the file of that name, or of the
   // libx.so.1.2 that it links to. Whatever departs from this pattern is read.
-  void recall(const KnownLibraries& known) {
+  void identify_libraries(const CachedLibraries& cached) {
     for (Item* listed : candidates_) {
-      const auto flags = known.flags.find(listed->name);
+      const auto flags = cached.flags.find(listed->name);
       Item& file = listed->next ? *listed->next : *listed;
-      if (flags == known.flags.end() || file.is_read || !has_contents(file) ||
+      if (flags == cached.flags.end() || file.is_read || !has_contents(file) ||
           std::tie(file.status.st_mtim.tv_sec, file.status.st_mtim.tv_nsec) >
-              std::tie(known.as_of.tv_sec, known.as_of.tv_nsec))
+              std::tie(cached.cache_time.tv_sec, cached.cache_time.tv_nsec))
         continue;
       if (listed->is_link &&
           (listed->name.ends_with(".so") || !file.name.starts_with(listed->name + ".")))
@@ -214,7 +235,7 @@ class Scanner {
         read(*file);
   }
 
-  Providers choose() const {
+  Providers choose_providers() const {
     Providers providers;
     std::unordered_map<std::string_view, std::size_t> places(candidates_.size());
     for (Item* candidate : candidates_) {
@@ -224,8 +245,7 @@ class Scanner {
           file->library->soname.empty() ? candidate->name : file->library->soname;
       // Any other link counts as one more file with that SONAME.
       const Provider provider{candidate,
-                              candidate->is_link && is_proper_link(candidate->name, soname),
-                              &*file->library};
+                              candidate->is_link && is_proper_link(candidate->name, soname), file};
       const std::string_view name = provider.is_proper_link ? candidate->name : soname;
       const auto [place, is_new] = places.emplace(name, providers.size());
       if (is_new)
@@ -238,8 +258,10 @@ class Scanner {
 
   void plan_link(std::string_view soname, const Provider& provider, FileChanges& links) {
     Item& link = item(soname);
-    const bool is_free = link.is_link || link.status.st_mode == 0 ||
-                         (S_ISREG(link.status.st_mode) && !has_contents(link));
+    // The image's own file of that name, such as a stub of libcuda, gives way only to the driver.
+    const bool gives_way = !has_contents(link) || (provider.file->is_driver && !link.is_driver);
+    const bool is_free =
+        link.is_link || link.status.st_mode == 0 || (S_ISREG(link.status.st_mode) && gives_way);
     if (!is_free || same_file(follow(link).file, follow(*provider.item).file)) return;
     link.is_link = link.is_planned = true;
     link.next = provider.item;
@@ -257,19 +279,34 @@ class Scanner {
   const ConfinedRoot& root_;
   const LibraryFolder& folder_;
   const Fd& opened_;
-  ConfinedRoot inside_;     // for opening a file here without walking the whole path again
-  std::deque<Item> items_;  // a deque, since they point at each other
+  ConfinedRoot inside_;     // It opens a file here without walking the whole path again.
+  std::deque<Item> items_;  // They point at each other, so they must not move.
   std::unordered_map<std::string_view, Item*> by_name_;
   std::vector<Item*> candidates_;
-  std::unordered_map<std::string, bool> is_this_folder_;  // by the paths that links use
+  std::unordered_map<std::string, bool> is_this_folder_;  // The key is a path that links use.
 };
 
 }  // namespace
 
 FolderScan scan_folder(const ConfinedRoot& root, const LibraryFolder& folder,
-                       const KnownLibraries& known, Attempt attempt) {
+                       const CachedLibraries& cached, Attempt attempt) {
   const Fd opened = root.find(folder.path + "/.");
-  return opened ? Scanner{root, folder, opened}.scan(known, attempt) : FolderScan{};
+  return opened ? Scanner{root, folder, opened}.scan(cached, attempt) : FolderScan{};
+}
+
+// The image's ld.so.conf may name any folder, so a list of folders would rule nothing out. What
+// counts is that the link leads to a library beside it, and destroys no other kind of file.
+bool is_library_link(const ConfinedRoot& root, const FileChange& link) {
+  const Fd folder = root.find(parent_path(link.path));
+  const auto size_of = [&](const std::string& name) {
+    struct stat status {};
+    if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0) return off_t{-1};
+    return S_ISLNK(status.st_mode) ? 0 : status.st_size;
+  };
+  const std::string name = base_name(link.path);
+  const std::string& target = link.contents;
+  return !contains(target, '/') && !contains(target + name, '\0') && looks_like_library(target) &&
+         size_of(target) >= 0 && (looks_like_library(name) || size_of(name) <= 0);
 }
 
 }  // namespace nvshim::hook

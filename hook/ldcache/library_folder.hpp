@@ -1,4 +1,4 @@
-// What ldconfig makes of one folder. This parses the image's files, so call it confined.
+// The cache entries and SONAME links that ldconfig would make for one folder.
 #pragma once
 
 #include <ctime>
@@ -12,26 +12,31 @@
 namespace nvshim::hook {
 
 // What the image's own cache says of a folder. It spares us opening most libraries.
-struct KnownLibraries {
-  std::unordered_map<std::string, std::int32_t> flags;  // by name
+struct CachedLibraries {
+  std::unordered_map<std::string, std::int32_t> flags;  // The key is the library's name.
   std::uint64_t legacy_hwcap = 0;
-  timespec as_of{};
+  timespec cache_time{};
 };
 
 struct LibraryFolder {
   std::string path;
   std::uint64_t legacy_hwcap = 0;
-  std::string hwcaps;  // its name, if it is a subfolder of glibc-hwcaps
+  std::string hwcaps;  // A subfolder of glibc-hwcaps has its name here.
 };
 
 struct FolderScan {
+  std::vector<LdCacheEntry> driver_entries;  // These lead to NVIDIA libraries that are mounted in.
   std::vector<LdCacheEntry> entries;
-  FileChanges links;    // the SONAME links that are missing or wrong
-  Strings other_names;  // of what cannot be a library, subfolders among it
+  FileChanges links;    // These SONAME links are missing or wrong.
+  Strings other_names;  // These are not named like libraries, and may be subfolders.
 };
 
-// The entries count on the links being made, unless this is a fallback.
+// This parses the image's files, so call it confined. Only in the first attempt do the entries
+// count on the links being made.
 FolderScan scan_folder(const ConfinedRoot& root, const LibraryFolder& folder,
-                       const KnownLibraries& known, Attempt attempt);
+                       const CachedLibraries& cached, Attempt attempt);
+
+// Whether a scan could have planned this link. It opens no file, so the parent may call it.
+bool is_library_link(const ConfinedRoot& root, const FileChange& link);
 
 }  // namespace nvshim::hook

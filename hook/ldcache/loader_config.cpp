@@ -16,7 +16,7 @@ constexpr const char* usual_text = "include /etc/ld.so.conf.d/*.conf\n";
 // By name, these come before and after an image's 00-cuda-compat.conf, and before the rest.
 constexpr const char* compat_file = "/etc/ld.so.conf.d/00-compat-nvshim.conf";
 constexpr const char* driver_file = "/etc/ld.so.conf.d/00-nvcr-nvshim.conf";
-// Lines that we add to ld.so.conf end in a comment: this, or the drop-in that they stand in for.
+// Each line that we add to ld.so.conf ends in this comment or in a stand_in_mark.
 constexpr const char* include_mark = " # added by nvshim";
 
 #if defined(__aarch64__)
@@ -26,8 +26,9 @@ constexpr const char* machine = "x86_64";
 #endif
 
 constexpr std::size_t max_include_depth = 16;
-constexpr std::size_t max_steps = 16384;  // lines, patterns and matched names together
+constexpr std::size_t max_steps = 16384;  // It counts lines and matched names together.
 
+// Where a drop-in cannot be written, lines with this mark in ld.so.conf stand in for it.
 std::string stand_in_mark(const char* drop_in) { return fmt::format(" # for {}", drop_in); }
 std::string musl_file() { return fmt::format("/etc/ld-musl-{}.path", machine); }
 
@@ -50,7 +51,7 @@ bool matches(const std::string& pattern, const std::string& name) {
   return ::fnmatch(pattern.c_str(), name.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0;
 }
 
-// Why ldconfig, and so we, can make nothing of a line that looks right in an editor.
+// Says why ldconfig would skip a line that looks right in an editor.
 std::optional<std::string_view> hidden_flaw(std::string_view line) {
   if (contains(line, '\0')) return "holds NUL bytes; save the file as UTF-8";
   if (const std::string_view rest = without_bom(line); rest != line && !rest.empty())
@@ -90,8 +91,8 @@ class Parser {
     return line;
   }
 
-  // False for a file that has been read already, which ends any loop.
-  bool is_new(const std::string& file) {
+  // Each file is read only once, which ends any loop of includes.
+  bool is_first_visit(const std::string& file) {
     const auto status = root_.status(file);
     return status && seen_.emplace(status->st_dev, status->st_ino).second;
   }
@@ -114,10 +115,10 @@ class Parser {
     bool found = false;
     for (const std::string& file : files) {
       if (file == compat_file || file == driver_file) {
-        auto& place = file == compat_file ? config_.compat_place : config_.driver_place;
+        auto& place = file == compat_file ? config_.compat_position : config_.driver_position;
         place = place.value_or(config_.image.size());
         found = true;
-      } else if (!file.ends_with("-nvshim.conf") && is_new(file)) {
+      } else if (!file.ends_with("-nvshim.conf") && is_first_visit(file)) {
         const std::string text = root_.read(file, max_config_size).value_or("");
         for (const std::string_view line : split(text, '\n')) read_line(line, file, depth);
         found = true;
@@ -132,7 +133,7 @@ class Parser {
   std::size_t steps_ = 0;
 };
 
-// What a drop-in lists, and the lines of ld.so.conf that stand in for it.
+// Returns the folders in a drop-in and in the lines of ld.so.conf that stand in for it.
 Strings read_drop_in(const ConfinedRoot& root, const char* file, const std::string& our_text) {
   Strings folders = split_list(root.read(file, max_config_size).value_or(""), '\n');
   for (const std::string_view line : split(our_text, '\n'))
@@ -151,7 +152,8 @@ bool is_our_line(std::string_view line) {
 }
 
 bool includes_drop_ins(const LoaderConfig& config) {
-  return config.compat_place && config.driver_place && *config.compat_place <= *config.driver_place;
+  return config.compat_position && config.driver_position &&
+         *config.compat_position <= *config.driver_position;
 }
 
 }  // namespace
@@ -160,19 +162,19 @@ LoaderConfig read_loader_config(const ConfinedRoot& root) {
   LoaderConfig config;
   Parser parser{root, config};
   const std::optional<std::string> text =
-      parser.is_new(main_file) ? root.read(main_file, max_config_size) : usual_text;
+      parser.is_first_visit(main_file) ? root.read(main_file, max_config_size) : usual_text;
   const bool linked = is_link(root, main_file);
 
-  std::string own_text;
+  std::string image_text;
   std::string_view rest = text ? std::string_view{*text} : usual_text;
   if (rest.ends_with('\n')) rest.remove_suffix(1);
   for (const std::string_view line : split(rest, '\n')) {
     if (is_our_line(line))
       config.our_text.append(line).append("\n");
     else if (const auto used = parser.read_line(line, main_file, 0); used || !linked)
-      own_text.append(linked ? *used : line).append("\n");
+      image_text.append(linked ? *used : line).append("\n");
   }
-  if (text) config.own_text = std::move(own_text);
+  if (text) config.image_text = std::move(image_text);
   config.compat = read_drop_in(root, compat_file, config.our_text);
   config.driver = read_drop_in(root, driver_file, config.our_text);
   return config;
@@ -184,8 +186,8 @@ Strings configured_folders(const LoaderConfig& config) {
     const auto offset = static_cast<std::ptrdiff_t>(includes_drop_ins(config) ? *place : 0);
     folders.insert(folders.begin() + offset, ours.begin(), ours.end());
   };
-  insert(config.driver_place, config.driver);
-  insert(config.compat_place, config.compat);
+  insert(config.driver_position, config.driver);
+  insert(config.compat_position, config.compat);
   return folders;
 }
 
@@ -214,19 +216,19 @@ void plan_loader_config(const ConfinedRoot& root, const LoaderConfig& config, At
   std::string our_text;
   for (const auto& [file, folders] :
        {std::pair{compat_file, config.compat}, std::pair{driver_file, config.driver}}) {
-    FileChanges unmade;
-    want_contents(root, {FileChange::Kind::drop_in, file, as_lines(folders)},
-                  attempt == Attempt::first ? changes : unmade);
-    // A later hook must learn of these folders, and ld.so.conf is there to be covered.
-    if (!unmade.empty()) our_text += as_lines(folders, stand_in_mark(file));
+    FileChanges unwritten;
+    add_if_different(root, {FileChange::Kind::drop_in, file, as_lines(folders)},
+                     attempt == Attempt::first ? changes : unwritten);
+    // A later hook must learn of these folders, and even a read-only ld.so.conf can be covered.
+    if (!unwritten.empty()) our_text += as_lines(folders, stand_in_mark(file));
   }
   // This keeps our folders in the cache if ldconfig is later run in the container.
   const bool lists_any = !config.compat.empty() || !config.driver.empty();
   if (lists_any && !includes_drop_ins(config))
     our_text += fmt::format("include {} {}{}\n", compat_file, driver_file, include_mark);
 
-  if (config.own_text && (our_text != config.our_text || (lists_any && !root.has(main_file))))
-    changes.push_back({FileChange::Kind::file, main_file, our_text + *config.own_text});
+  if (config.image_text && (our_text != config.our_text || (lists_any && !root.has(main_file))))
+    changes.push_back({FileChange::Kind::file, main_file, our_text + *config.image_text});
 }
 
 void plan_musl_path(const ConfinedRoot& root, const Strings& added, const Strings& removed,

@@ -10,34 +10,35 @@
 namespace nvshim::hook {
 
 struct LoaderConfig {
-  // What our drop-ins list. Change these, then call plan_loader_config.
+  // Our two drop-ins list these folders. Change them, then call plan_loader_config.
   Strings compat;
   Strings driver;
 
-  Strings image;  // what the image's own files list, in order
-  // Where in that list ld.so.conf includes each drop-in, if it does.
-  std::optional<std::size_t> compat_place;
-  std::optional<std::size_t> driver_place;
+  // The image's own files list these, and may include each drop-in at a position among them.
+  Strings image;
+  std::optional<std::size_t> compat_position;
+  std::optional<std::size_t> driver_position;
 
-  std::optional<std::string> own_text;  // ld.so.conf without our lines; none if it is unreadable
-  std::string our_text;                 // the lines of ours that it has
-  std::optional<std::string> warning;   // about the first line that was saved in the wrong form
+  // ld.so.conf is split into the image's lines, which are absent if it is unreadable, and ours.
+  std::optional<std::string> image_text;
+  std::string our_text;
+  std::optional<std::string> warning;  // It is about the first line saved in the wrong form.
 };
 
 LoaderConfig read_loader_config(const ConfinedRoot& root);
-// All that ld.so.conf leads to, in order of precedence.
+// Returns every folder that ld.so.conf leads to, in order of precedence.
 Strings configured_folders(const LoaderConfig& config);
-// What the image's ldconfig would search after those.
+// Returns the folders that the image's ldconfig searches without being told to.
 Strings system_folders(const ConfinedRoot& root);
 bool has_musl(const ConfinedRoot& root);
-// Whether ld.so.conf and musl's path file have a way to spell it.
+// Whether the folder's name can be written in ld.so.conf and in musl's path file.
 bool can_be_listed(std::string_view folder);
 
 void plan_loader_config(const ConfinedRoot& root, const LoaderConfig& config, Attempt attempt,
                         FileChanges& changes);
 void plan_musl_path(const ConfinedRoot& root, const Strings& added, const Strings& removed,
                     FileChanges& changes);
-// Every path that those two may name.
+// Returns every file that plan_loader_config and plan_musl_path may change.
 Strings loader_config_files();
 
 }  // namespace nvshim::hook

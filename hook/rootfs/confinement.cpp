@@ -21,14 +21,15 @@ namespace {
 constexpr std::chrono::seconds deadline{30};
 constexpr std::size_t max_memory = 1024 * mebibyte;
 
+// With a mask, the call is allowed only if `argument & mask` equals `value`.
 struct AllowedCall {
   int number;
   unsigned argument = 0;
-  scmp_datum_t mask = 0;  // of that argument, which must then equal `value`
+  scmp_datum_t mask = 0;
   scmp_datum_t value = 0;
 };
 
-// openat2 is left out because a filter cannot see its flags. ConfinedRoot does without.
+// openat2 is left out because a filter cannot see its flags. ConfinedRoot works without it.
 constexpr auto allowed_calls = std::to_array<AllowedCall>({
     {SCMP_SYS(openat), 2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY},
     {SCMP_SYS(fcntl), 1, ~scmp_datum_t{0}, F_DUPFD_CLOEXEC},
@@ -39,6 +40,7 @@ constexpr auto allowed_calls = std::to_array<AllowedCall>({
     {SCMP_SYS(readlinkat)},
     {SCMP_SYS(fstat)},
     {SCMP_SYS(newfstatat)},
+    {SCMP_SYS(statx)},
     {SCMP_SYS(close)},
     {SCMP_SYS(write)},
     {SCMP_SYS(brk)},
@@ -47,18 +49,15 @@ constexpr auto allowed_calls = std::to_array<AllowedCall>({
     {SCMP_SYS(madvise)},
     {SCMP_SYS(futex)},
     {SCMP_SYS(exit_group)},
-    // For threads, which inherit the filter. A new process is still refused.
+    // The rest let it start threads, which inherit the filter. A new process is still refused.
     {SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD},
     {SCMP_SYS(mprotect), 2, PROT_EXEC, 0},
     {SCMP_SYS(rt_sigprocmask)},
     {SCMP_SYS(rseq)},
     {SCMP_SYS(exit)},
-    // The sanitizers need these two when an exception is thrown.
-    {SCMP_SYS(sigaltstack)},
-    {SCMP_SYS(pipe2)},
 });
 
-// Counted from what is mapped already, which under a sanitizer is terabytes.
+// The limit is added to what is mapped already, so that it bounds only the confined work.
 void limit_memory() {
   const std::string sizes = read_file_if_present("/proc/self/statm", mebibyte).value_or("");
   const rlim_t pages = parse_integer<rlim_t>(split(sizes, ' ').front()).value_or(0);
@@ -71,7 +70,7 @@ void limit_memory() {
     throw_errno("limiting memory");
 }
 
-// An image's folders may be closed to all but their owner, so one way to read them stays.
+// An image's folders may be closed to all but their owner, so one capability to read stays.
 void drop_capabilities() {
   const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> sets{::cap_get_proc(),
                                                                            ::cap_free};
@@ -106,40 +105,20 @@ void filter_system_calls() {
   throw error;
 }
 
-// Each item is its length, a colon, and its bytes.
-std::string pack(const Strings& items) {
-  std::string bytes;
-  for (const std::string& item : items)
-    bytes.append(std::to_string(item.size())).append(":").append(item);
-  return bytes;
-}
-
-Strings unpack(std::string_view bytes) {
-  Strings items;
-  while (!bytes.empty()) {
-    const auto halves = cut(bytes, ":");
-    const auto size = halves ? parse_integer<std::size_t>(halves->first) : std::nullopt;
-    if (!size || *size > halves->second.size()) throw Error{"the confined process gave no answer"};
-    items.emplace_back(halves->second.substr(0, *size));
-    bytes = halves->second.substr(*size);
-  }
-  return items;
-}
-
 }  // namespace
 
-Strings run_confined(const std::string& name, const std::function<Strings()>& work) {
-  return unpack(run_in_child(name, deadline, [&] {
+std::string run_confined(const std::string& name, const std::function<std::string()>& work) {
+  return run_in_child(name, deadline, [&] {
     limit_memory();
     drop_capabilities();
     filter_system_calls();
     try {
-      return pack(work());
+      return work();
     } catch (const std::bad_alloc&) {
       throw Error{fmt::format("{} needs more than {} MiB", name, max_memory / mebibyte),
                   Remedy{"remove what is not needed from the image's library folders"}};
     }
-  }));
+  });
 }
 
 }  // namespace nvshim::hook

@@ -9,25 +9,38 @@ namespace {
 
 using Kind = FileChange::Kind;
 
-Strings flatten(FileChanges changes) {
-  Strings fields;
-  for (FileChange& change : changes) {
-    fields.push_back(static_cast<char>(change.kind) + change.path);
-    fields.push_back(std::move(change.contents));
-  }
-  return fields;
+// A change crosses the pipe as its kind and two fields, each a length, a colon and the bytes.
+std::string encode(const FileChanges& changes) {
+  std::string bytes;
+  for (const auto& [kind, path, contents] : changes)
+    bytes += fmt::format("{}{}:{}{}:{}", static_cast<char>(kind), path.size(), path,
+                         contents.size(), contents);
+  return bytes;
 }
 
-// The sender has read hostile files, so it is held to what a plan can want.
-FileChanges unflatten(Strings fields, const Strings& writable) {
+std::string take_field(std::string_view& bytes) {
+  const auto halves = cut(bytes, ":");
+  const auto size = halves ? parse_integer<std::size_t>(halves->first) : std::nullopt;
+  if (!size || *size > halves->second.size()) throw Error{"the confined process gave no answer"};
+  bytes = halves->second.substr(*size);
+  return std::string{halves->second.substr(0, *size)};
+}
+
+bool is_allowed(const FileChange& change, const AllowedChanges& allowed) {
+  if (change.kind == Kind::info || change.kind == Kind::warning) return true;
+  return change.kind == Kind::link ? allowed.allows_link(change)
+                                   : contains(allowed.files, change.path);
+}
+
+FileChanges decode(std::string_view bytes, const AllowedChanges& allowed) {
   FileChanges changes;
-  for (std::size_t i = 0; i + 1 < fields.size() && !fields[i].empty(); i += 2) {
-    FileChange change{Kind{fields[i].front()}, fields[i].substr(1), std::move(fields[i + 1])};
-    const bool writes = change.kind == Kind::drop_in || change.kind == Kind::file;
-    if ((writes && !contains(writable, change.path)) ||
-        (change.kind == Kind::link && contains(change.contents, '/')))
-      throw Error{fmt::format("refusing an unexpected change to {}", printable(change.path))};
-    changes.push_back(std::move(change));
+  while (!bytes.empty()) {
+    const Kind kind{bytes.front()};
+    bytes.remove_prefix(1);
+    changes.push_back({kind, take_field(bytes), take_field(bytes)});
+    if (!is_allowed(changes.back(), allowed))
+      throw Error{
+          fmt::format("refusing an unexpected change to {}", printable(changes.back().path))};
   }
   return changes;
 }
@@ -71,24 +84,24 @@ void write_file(Mounts& container, const FileChange& change) {
 
 }  // namespace
 
-void want_contents(const ConfinedRoot& root, FileChange change, FileChanges& changes) {
-  const bool settled = root.has(change.path)
+void add_if_different(const ConfinedRoot& root, FileChange change, FileChanges& changes) {
+  const bool is_same = root.has(change.path)
                            ? root.read(change.path, change.contents.size()) == change.contents
                            : change.contents.empty();
-  if (!settled) changes.push_back(std::move(change));
+  if (!is_same) changes.push_back(std::move(change));
 }
 
-void change_files(Mounts& container, const std::string& name, const Strings& writable,
+void change_files(Mounts& container, const std::string& name, const AllowedChanges& allowed,
                   const std::function<FileChanges(Attempt)>& plan) {
-  const auto ask = [&](Attempt attempt) {
-    return unflatten(run_confined(name, [&] { return flatten(plan(attempt)); }), writable);
+  const auto plan_confined = [&](Attempt attempt) {
+    return decode(run_confined(name, [&] { return encode(plan(attempt)); }), allowed);
   };
-  FileChanges changes = ask(Attempt::first);
+  FileChanges changes = plan_confined(Attempt::first);
   bool all_made = true;
   for (const FileChange& change : changes)
     if (change.kind == Kind::link || change.kind == Kind::drop_in)
       all_made &= try_change(container, change);
-  if (!all_made) changes = ask(Attempt::fallback);
+  if (!all_made) changes = plan_confined(Attempt::fallback);
   for (const FileChange& change : changes) {
     if (change.kind == Kind::file) write_file(container, change);
     if (change.kind == Kind::info) log::info(change.contents);

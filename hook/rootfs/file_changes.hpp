@@ -1,4 +1,4 @@
-// Changing a container's files on the word of a confined process, which alone reads them.
+// Changing a container's files: a confined process reads them and plans, and its parent writes.
 #pragma once
 
 #include <functional>
@@ -11,8 +11,8 @@ namespace nvshim::hook {
 
 struct FileChange {
   enum class Kind : char {
-    link = 'l',     // `contents` is its target
-    drop_in = 'd',  // a file that a plan can do without; removed if `contents` is empty
+    link = 'l',     // `contents` is its target.
+    drop_in = 'd',  // This file is optional, and is removed if `contents` is empty.
     file = 'f',
     // These change nothing. They carry a line for the log, which a confined process cannot reach.
     info = 'i',
@@ -26,16 +26,21 @@ struct FileChange {
 
 using FileChanges = std::vector<FileChange>;
 
-// A fallback plan must make do with the links and drop-ins that are there.
+// The fallback is planned when a link or a drop-in could not be made, and must do without them.
 enum class Attempt { first, fallback };
 
-// Adds the change unless the file says so already, which makes a restart change nothing.
-void want_contents(const ConfinedRoot& root, FileChange change, FileChanges& changes);
+// Adds the change unless the file has those contents already, so that a restart changes nothing.
+void add_if_different(const ConfinedRoot& root, FileChange change, FileChanges& changes);
 
-// Runs `plan` confined and carries out what it returns. If a link or a drop-in cannot be made, it
-// asks for a fallback before it writes any file. A file that can be neither written nor covered
-// earns a warning. `writable` lists the drop-ins and files that a plan may name.
-void change_files(Mounts& container, const std::string& name, const Strings& writable,
+// What a plan may change. The planning process has read hostile files, so it is not trusted.
+struct AllowedChanges {
+  Strings files;
+  std::function<bool(const FileChange&)> allows_link = [](const FileChange&) { return false; };
+};
+
+// Runs `plan` confined and carries out what it returns, unless any of that is not `allowed`. A file
+// that can be neither written nor covered earns a warning. `name` is for messages.
+void change_files(Mounts& container, const std::string& name, const AllowedChanges& allowed,
                   const std::function<FileChanges(Attempt)>& plan);
 
 }  // namespace nvshim::hook

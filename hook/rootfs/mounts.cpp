@@ -35,19 +35,6 @@ Fd open_entry(const Fd& folder, const std::string& name) {
   return Fd{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
 }
 
-std::string mount_id(const Fd& file) {
-  struct statx status {};
-  if (::statx(file.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status) == 0 &&
-      (status.stx_mask & STATX_MNT_ID))
-    return std::to_string(status.stx_mnt_id);
-  // Before Linux 5.8. Under gVisor there is no /proc either, and the device is the best there is.
-  const std::string info =
-      read_file_if_present(fmt::format("/proc/self/fdinfo/{}", file.get()), mebibyte).value_or("");
-  const auto around = cut(info, "mnt_id:");
-  return around ? std::string{trim(around->second.substr(0, around->second.find('\n')))}
-                : fmt::format("device {}", status_of(file).st_dev);
-}
-
 bool is_shared(const std::string& id) {
   return std::ranges::any_of(parse_mountinfo(read_own_mountinfo()), [&](const MountEntry& mount) {
     return mount.id == id && mount.is_shared;
@@ -76,6 +63,19 @@ void attach(const Fd& source, const Fd& folder, const std::string& path, const F
 }
 
 }  // namespace
+
+std::string mount_id(const Fd& file) {
+  struct statx status {};
+  if (::statx(file.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status) == 0 &&
+      (status.stx_mask & STATX_MNT_ID))
+    return std::to_string(status.stx_mnt_id);
+  // Before Linux 5.8. Under gVisor there is no /proc either, and the device is the best there is.
+  const std::string info =
+      read_file_if_present(fmt::format("/proc/self/fdinfo/{}", file.get()), mebibyte).value_or("");
+  const auto around = cut(info, "mnt_id:");
+  return around ? std::string{trim(around->second.substr(0, around->second.find('\n')))}
+                : fmt::format("device {}", status_of(file).st_dev);
+}
 
 bool means_read_only(int error_number) {
   return error_number == EROFS || error_number == EBUSY || error_number == EACCES ||

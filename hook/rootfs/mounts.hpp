@@ -53,6 +53,8 @@ class Mounts {
   std::set<std::string> private_mounts_;   // ids that keep_private has already seen to
 };
 
+// Names the mount that a file is on.
+std::string mount_id(const Fd& file);
 // Whether an Error says that the place cannot be written to.
 bool means_read_only(int error_number);
 

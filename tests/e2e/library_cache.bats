@@ -5,8 +5,6 @@ setup() {
   set_up_node
   ROOT=$BUNDLE/rootfs
   mkdir /run/built
-  # In a sanitizer build, the leak check works neither under strace nor in a container's namespaces.
-  export ASAN_OPTIONS=detect_leaks=0
 }
 
 # Usage: library PATH SONAME [COMPILER_OPTION...]    Its function `which` returns PATH.
@@ -37,7 +35,7 @@ END
 hook() { nvidia-cdi-hook "$@" <<<"{\"root\": \"$ROOT\"}"; }
 
 with_hook() {
-  spec '.hooks.createContainer += [{path: "/bin/sh", env: ["ASAN_OPTIONS=" + env.ASAN_OPTIONS],
+  spec '.hooks.createContainer += [{path: "/bin/sh",
     args: (["sh", "-c", "echo \"$0\" | nvidia-cdi-hook \"$@\" 2>>/run/hook.log",
       ({root: $root} | tojson)] + $ARGS.positional)}]' --arg root "$ROOT" --args -- "$@"
 }
@@ -135,8 +133,13 @@ varied_tree() {
 @test "the libraries that a Debian root's cache knows are not opened" {
   overlay_this_machine "$ROOT"
   ldconfig -r "$ROOT"
-  strace -f -o /run/trace nvidia-cdi-hook update-ldcache <<<"{\"root\": \"$ROOT\"}"
-  (($(grep -c 'pread64(.*ELF.*, 16, 0)' /run/trace) * 4 < $(ldconfig -p | wc -l)))
+  libraries_opened() {
+    strace -f -o /run/trace nvidia-cdi-hook update-ldcache <<<"{\"root\": \"$ROOT\"}"
+    grep -c 'pread64(.*ELF.*, 16, 0)' /run/trace || true
+  }
+  with_cache=$(libraries_opened)
+  rm "$ROOT/etc/ld.so.cache"
+  ((with_cache * 4 < $(libraries_opened)))
   equals "$(grep -cE '(execve|socket)\(' /run/trace)" 1
 }
 
@@ -150,6 +153,7 @@ varied_tree() {
   cmp "$ROOT/etc/ld.so.cache" /run/copy/etc/ld.so.cache
 }
 
+# bats test_tags=quick
 @test "a varied tree gets ldconfig's cache, from nothing and from ldconfig's own" {
   varied_tree
   agrees_with_ldconfig
@@ -166,9 +170,10 @@ varied_tree() {
     library "/usr/lib/$folder/libx.so.1.0" libx.so.1
     library "/usr/lib/$folder/liby.so.1.0" liby.so.1
   done
-  # An ldconfig that knows such subfolders is the judge. Loaders after glibc 2.36 ignore them.
-  copy_root && ldconfig -r /run/copy
-  if outcome /run/copy | grep -q 'hwcap: 0x'; then agrees_with_ldconfig; fi
+  copy_root
+  ldconfig -r /run/copy
+  [[ $(outcome /run/copy) == *'hwcap: 0x'* ]] || skip "ldconfig knows these subfolders only until glibc 2.36"
+  agrees_with_ldconfig
 }
 
 @test "what a later layer adds, removes or empties comes out as ldconfig has it" {
@@ -232,11 +237,12 @@ varied_tree() {
 @test "the loader takes a glibc-hwcaps library from our cache" {
   install_probe gcc
   library /drv/libx.so.1.0 libx.so.1
-  # The least of the subfolders that this processor supports, if it has any.
+  # The least of the subfolders that this processor supports.
   level=$(ld.so --help | sed -n '/glibc-hwcaps dir/,/^$/s/ (supported.*//p' | tail -1 | xargs)
+  [[ $level ]] || skip "this processor has no glibc-hwcaps subfolder"
   for folder in a-unknown "$level"; do library "/drv/glibc-hwcaps/$folder/libx.so.1.0" libx.so.1; done
   with_hook update-ldcache --folder /drv
-  loads libx.so.1 "/drv/${level:+glibc-hwcaps/$level/}libx.so.1.0"
+  loads libx.so.1 "/drv/glibc-hwcaps/$level/libx.so.1.0"
 }
 
 # on: runc/v2 crun/v1
@@ -261,6 +267,51 @@ varied_tree() {
   loads libcuda.so /drv/libcuda.so.550.1
 }
 
+@test "only the driver's mounted libraries outrank the image's, in later hooks and on old kernels too" {
+  install_probe gcc
+  usual_conf
+  echo /usr/local/lib >"$ROOT/etc/ld.so.conf.d/00-cuda-compat.conf"
+  for name in libcuda.so.1 libnvinfer.so.1 libuser.so.1; do library "/usr/local/lib/$name" "$name"; done
+  library "$LIBDIR/libnvinfer.so.1" libnvinfer.so.1
+  for file in "$LIBDIR"/lib{cuda,user}.so.550.1; do
+    ROOT=/run/built library "$file" "$(basename "$file" .550.1).1"
+    spec '.mounts += [{source: "/run/built\($file)", destination: $file, options: ["bind", "ro"]}]' --arg file "$file"
+  done
+  with_hook update-ldcache --folder "$LIBDIR"
+  with_hook update-ldcache --folder /other
+  for kernel in new old; do
+    if [[ $kernel == old ]]; then
+      mv /usr/bin/nvidia-cdi-hook /usr/bin/real-hook
+      printf '#!/bin/sh\nexec %s /usr/bin/real-hook "$@"\n' \
+        'strace -f -A -o /run/trace -e trace=statx -e inject=statx:error=ENOSYS' | install /dev/stdin /usr/bin/nvidia-cdi-hook
+    fi
+    loads libcuda.so.1 "$LIBDIR/libcuda.so.550.1"
+    loads libnvinfer.so.1 /usr/local/lib/libnvinfer.so.1
+    loads libuser.so.1 /usr/local/lib/libuser.so.1
+  done
+  grep -q 'libcuda.*INJECTED' /run/trace
+}
+
+# bats test_tags=quick
+@test "every mode loads the host's driver, past an older listed folder, a stub and newer packages" {
+  add_loader rootfs debian
+  library /usr/local/cuda/compat/libcuda.so.535.54.03 libcuda.so.1
+  echo /usr/local/cuda/compat >"$ROOT/etc/ld.so.conf.d/00-cuda-compat.conf"
+  library "$LIBDIR/libcuda.so.1" libcuda.so.1
+  library "$LIBDIR/libnvidia-cfg.so.590.10.01" libnvidia-cfg.so.1
+  ldconfig -r "$ROOT"
+  with_env NVIDIA_VISIBLE_DEVICES=0
+  nvidia-ctk --quiet cdi generate --output /etc/cdi/nvidia.yaml
+  cp -a "$BUNDLE" /run/original
+  for mode in jit-cdi cdi legacy; do
+    rm -r rootfs
+    cp -a /run/original/. .
+    configure "nvidia-container-runtime.mode = '$mode'"
+    in_container 'load-library libcuda.so.1 libnvidia-cfg.so.1'
+    prints "$(printf '%s\n' "$LIBDIR"/lib{cuda,nvidia-cfg}.so."$DRIVER_VERSION")"
+  done
+}
+
 @test "a musl container loads the driver and keeps its default path" {
   install_probe musl-gcc
   library /usr/local/lib/libown.so libown.so
@@ -272,6 +323,7 @@ varied_tree() {
   equals "$(files_state)" "$before"
 }
 
+# bats test_tags=quick
 @test "with a read-only /etc and library folder, every hook's choice holds and nothing leaks" {
   install_probe gcc
   usual_conf

@@ -6,23 +6,24 @@
 #include <csignal>
 #include <thread>
 
+#include "hook/ldcache/library_folder.hpp"
 #include "hook/rootfs/file_changes.hpp"
 #include "tests/unit/test_image.hpp"
 
 namespace nvshim::hook {
 namespace {
 
-TEST_CASE("confined work returns any strings, or its error") {
-  const Strings items{"", "3:a", std::string{"\0\n", 2}, repeat("x", mebibyte)};
-  CHECK(run_confined("work", [&] { return Strings{items}; }) == items);
-  CHECK(error_of([] { run_confined("work", []() -> Strings { throw Error{"cause"}; }); }) ==
+TEST_CASE("confined work returns any bytes, or its error") {
+  const std::string bytes = repeat({"\0\n", 2}, mebibyte);
+  CHECK(run_confined("work", [&] { return std::string{bytes}; }) == bytes);
+  CHECK(error_of([] { run_confined("work", []() -> std::string { throw Error{"cause"}; }); }) ==
         "cause");
 }
 
 TEST_CASE("confined work can read and do nothing else") {
   const TemporaryFolder folder;
   const std::string file = folder.write("file", "contents");
-  const Strings succeeded = run_confined("work", [&] {
+  const std::string succeeded = run_confined("work", [&] {
     Strings done{read_file(file, mebibyte)};
     if (::open(file.c_str(), O_WRONLY) >= 0) done.emplace_back("write");
     if (::open(file.c_str(), O_RDONLY | O_TRUNC) >= 0) done.emplace_back("truncate");
@@ -30,31 +31,35 @@ TEST_CASE("confined work can read and do nothing else") {
     if (::unlink(file.c_str()) == 0) done.emplace_back("unlink");
     if (::socket(AF_UNIX, SOCK_STREAM, 0) >= 0) done.emplace_back("socket");
     if (::kill(0, 0) == 0) done.emplace_back("kill");
+#ifndef NVSHIM_SANITIZED
+    // Only sanitizer_calls.cpp allows these two.
+    if (int ends[2]; ::pipe2(ends, 0) == 0) done.emplace_back("pipe");
+    if (stack_t stack{}; ::sigaltstack(nullptr, &stack) == 0) done.emplace_back("sigaltstack");
+#endif
     ::execl("/bin/false", "false", nullptr);
-    return done;
+    return join(done);
   });
-  CHECK(succeeded == Strings{"contents"});
+  CHECK(succeeded == "contents");
 }
 
 TEST_CASE("confined work can start a thread, which is as confined, but no process") {
   const TemporaryFolder folder;
   const std::string file = folder.write("file", "contents");
-  const Strings succeeded = run_confined("work", [&] {
+  const std::string succeeded = run_confined("work", [&] {
     Strings done;
     std::thread{[&] {
       done.emplace_back("thread");
       if (::unlink(file.c_str()) == 0) done.emplace_back("unlink");
     }}.join();
     if (::fork() >= 0) done.emplace_back("fork");
-    return done;
+    return join(done);
   });
-  CHECK(succeeded == Strings{"thread"});
+  CHECK(succeeded == "thread");
 }
 
 TEST_CASE("confined work keeps at most a capability to read") {
-  const std::string status = run_confined("work", [] {
-                               return Strings{read_file("/proc/self/status", mebibyte)};
-                             }).front();
+  const std::string status =
+      run_confined("work", [] { return read_file("/proc/self/status", mebibyte); });
   const auto rest = cut(status, "CapPrm:\t");
   REQUIRE(rest);
   CHECK(contains(Strings{"0000000000000000", "0000000000000002", "0000000000000004"},
@@ -62,16 +67,49 @@ TEST_CASE("confined work keeps at most a capability to read") {
   check_has(status, "NoNewPrivs:\t1");
 }
 
-TEST_CASE("a confined plan cannot name a file that it was not offered") {
+using Kind = FileChange::Kind;
+
+TEST_CASE("a confined plan changes nothing if it names a file or link that it was not offered") {
   TestImage image;
-  for (const FileChange& change : {FileChange{FileChange::Kind::file, "/etc/passwd", "x"},
-                                   FileChange{FileChange::Kind::link, "/lib/x", "/etc/passwd"}})
-    check_has(error_of([&] {
-                change_files(image.mounts, "work", {"/etc/ld.so.cache"},
-                             [&](Attempt) { return FileChanges{change}; });
-              }),
-              "refusing an unexpected change");
+  const FileChange offered{Kind::drop_in, "/offered", std::string{"3:a\0", 4}};
+  const auto carry_out = [&](const FileChanges& changes) {
+    change_files(image.mounts, "work", {{"/offered"}}, [&](Attempt) { return changes; });
+  };
+  for (const Kind kind : {Kind::file, Kind::drop_in, Kind::link, Kind{'?'}})
+    CHECK(error_of([&] {
+            carry_out({offered, {kind, "/etc/passwd", "x"}});
+          }) == "refusing an unexpected change to /etc/passwd");
   CHECK(image.root.list("/").empty());
+  carry_out({offered});
+  CHECK(image.text("/offered") == offered.contents);
+}
+
+TEST_CASE("the cache's plan is offered only links to a library in the same folder") {
+  TestImage image;
+  for (const char* file : {"lib/libx.so.1.0", "lib/libx.so.1", "lib/notes", "etc/ld.so.conf"})
+    image.folder.write(file, "contents");
+  image.root.link("/lib/odd.so.7", "notes");
+  struct Case {
+    std::string why, path, target;
+    bool allowed;
+  };
+  const Case cases[] = {
+      {"a new link", "/lib/libx.so.2", "libx.so.1.0", true},
+      {"in place of a stub", "/lib/libx.so.1", "libx.so.1.0", true},
+      {"an odd SONAME", "/lib/odd.so.8", "libx.so.1.0", true},
+      {"an odd SONAME's wrong link", "/lib/odd.so.7", "libx.so.1.0", true},
+      {"in place of another kind of file", "/lib/notes", "libx.so.1.0", false},
+      {"to another kind of file", "/lib/libx.so.2", "notes", false},
+      {"to a name that a NUL cuts short", "/lib/libx.so.2", {"libx.so.1\0x", 11}, false},
+      {"out of the folder", "/lib/libx.so.2", "libx.so.1/../../etc/passwd", false},
+      {"in a folder without that library", "/etc/ld.so.preload", "libx.so.1.0", false},
+      {"to the loader's configuration", "/etc/ld.so.preload", "ld.so.conf", false},
+      {"in a new folder", "/new/libx.so.1", "libx.so.1.0", false},
+  };
+  for (const Case& c : cases) {
+    CAPTURE(c.why);
+    CHECK(is_library_link(image.root, {Kind::link, c.path, c.target}) == c.allowed);
+  }
 }
 
 }  // namespace

@@ -28,16 +28,24 @@ TEST_CASE("an empty image gets links, a drop-in, ld.so.conf and a cache") {
   CHECK(image.text("/etc/ld.so.conf") == "include /etc/ld.so.conf.d/*.conf\n");
 }
 
-TEST_CASE("a system folder is not put ahead of the image's folders unless that is asked for") {
+TEST_CASE("naming a system folder does not put the image's own libraries in it first") {
   TestImage image;
-  image.library("/usr/lib/libcuda.so.1", "libcuda.so.1");
-  image.library("/stubs/libcuda.so.1", "libcuda.so.1");
-  image.folder.write("etc/ld.so.conf", "/stubs\n");
+  for (const std::string folder : {"/usr/lib", "/usr/local/lib"})
+    image.library(folder + "/libcuda.so.1", "libcuda.so.1");
+  image.folder.write("etc/ld.so.conf", "/usr/local/lib\n");
   update_library_cache(image.mounts, {"/usr/lib"});
-  CHECK(image.cached("libcuda.so.1") == "/stubs/libcuda.so.1");
-  update_library_cache(image.mounts, {"/usr/lib"}, Precedence::first);
-  CHECK(image.cached("libcuda.so.1") == "/usr/lib/libcuda.so.1");
+  CHECK(image.cached("libcuda.so.1") == "/usr/local/lib/libcuda.so.1");
   CHECK(image.root.list("/etc") == Strings{"ld.so.cache", "ld.so.conf"});
+}
+
+TEST_CASE("the chosen compatibility folder is first, wherever ld.so.conf includes our drop-in") {
+  TestImage image;
+  for (const std::string folder : {"/stubs", "/compat"})
+    image.library(folder + "/libcuda.so.1", "libcuda.so.1");
+  image.folder.write("etc/ld.so.conf", "/stubs\ninclude ld.so.conf.d/*.conf\n");
+  image.folder.write("etc/ld.so.conf.d/00-compat-nvshim.conf", "/compat\n");
+  update_library_cache(image.mounts, {});
+  CHECK(image.cached("libcuda.so.1") == "/compat/libcuda.so.1");
 }
 
 TEST_CASE("an earlier call's folder stays listed while it holds a library") {

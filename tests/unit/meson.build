@@ -9,8 +9,15 @@ test_sources = files(
   'library_cache_test.cpp', 'loader_config_test.cpp', 'nri_test.cpp', 'oci_spec_test.cpp',
   'plan_test.cpp', 'properties_test.cpp', 'registration_property_test.cpp', 'requests_test.cpp',
   'requirements_test.cpp', 'state_test.cpp', 'wishes_test.cpp')
-all_sources += test_sources
+all_sources += test_sources + files('sanitizer_calls.cpp')
+
+sanitizer_dep = []
+if get_option('b_sanitize') != 'none'
+  sanitizer_dep = declare_dependency(sources: 'sanitizer_calls.cpp',
+    compile_args: '-DNVSHIM_SANITIZED', link_args: '-Wl,--wrap=seccomp_load')
+endif
+
 unit_tests = executable('unit-tests', 'main.cpp', custom_target(input: test_sources, kwargs: unity),
-  dependencies: [doctest_dep, ctk_dep, installer_dep],
+  dependencies: [doctest_dep, sanitizer_dep, ctk_dep, installer_dep],
   cpp_args: ['-O0', '-U_FORTIFY_SOURCE', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS'])
 test('unit', unit_tests)
