@@ -1,0 +1,123 @@
+# Today's programs on the files that the released version wrote, as after an upgrade.
+source "$BATS_TEST_DIRNAME/helpers.bash"
+
+RELEASED=$BATS_TEST_DIRNAME/../fixtures/0.1.0
+COMPAT=/usr/local/cuda-12.9/compat/libcuda.so.575.57.08
+PROBE='load-library libcuda.so.1; gpu-access'
+
+setup() {
+  [[ $TRIPLET == x86_64-* ]] || skip "the released files name the folders of x86-64"
+  set_up_node
+  add_loader rootfs debian
+  CUDA=$LIBDIR/libcuda.so.$DRIVER_VERSION
+}
+
+# Usage: restore FIXTURE FOLDER
+restore() { mkdir -p "$2" && cp -r --no-preserve=mode "$RELEASED/$1" "$2"; }
+starts_quietly() { prints "$1" && equals "${stderr?}" ""; }
+
+# on: runc/v2 crun/v1
+
+# bats test_tags=quick
+@test "an edited bundle of each mode starts through the runtime again, and without it" {
+  restore nvidia.yaml /etc/cdi
+  add_compat_libcuda rootfs 575.57.08
+  mv rootfs /run/image
+  for mode in jit-cdi cdi legacy; do
+    configure "nvidia-container-runtime.mode = '$mode'"
+    for runtime in nvidia-container-runtime "$RUNTIME"; do
+      echo "$mode by $runtime"
+      rm -rf rootfs
+      cp -a /run/image rootfs
+      cat "$RELEASED/bundles/$mode.json" >config.json
+      run --separate-stderr "$runtime" run test
+      # Only the hooks can have made the loader choose that libcuda.
+      prints "$COMPAT"$'\n'"$ONLY_GPU_1"
+      spec_says --slurpfile old "$RELEASED/bundles/$mode.json" '
+        def counts: [.mounts, .linux.devices, [.hooks[][]] | length];
+        counts == ($old[0] | counts)'
+    done
+  done
+}
+
+# on: runc/v2
+
+@test "config.toml, its drop-in and a generated spec keep their meaning" {
+  restore config/. "${CONFIG%/*}"
+  restore nvidia.yaml /etc/cdi
+  equals "$(nvidia-ctk doctor --json | jq -c 'map(select(.check | test("^(cdi\\.(rejected|stale|hooks)|config.keys)")).status) | unique')" '["ok"]'
+  has "$(nvidia-ctk cdi validate /etc/cdi/nvidia.yaml 2>&1)" "valid CDI 0.5.0, 5 devices"
+
+  # The drop-in accepts this mount and enforces requirements.
+  with_marker 0
+  cp config.json /run/original.json
+  in_container "$PROBE"
+  starts_quietly "$CUDA"$'\n'"$ONLY_GPU_0"
+  cp /run/original.json config.json
+  with_env 'NVIDIA_REQUIRE_CUDA=cuda>=13.0'
+  in_container true
+  fails_with "unsatisfied condition: cuda>=13.0"
+
+  # config.toml sets the mode cdi, in which only the spec's GPUs exist.
+  cp /run/original.json config.json
+  with_marker 2
+  in_container true
+  fails_with "unresolvable CDI devices nvidia.com/gpu=2"
+}
+
+@test "our files in a root file system are kept while they are right, and then replaced" {
+  sim_remove_driver_files
+  sim_driver_files debian
+  add_loader rootfs musl
+  add_loader rootfs distroless
+  add_compat_libcuda rootfs 575.57.08
+  restore rootfs .
+  cp config.json /run/original.json
+  with_env NVIDIA_VISIBLE_DEVICES=1
+  in_container "$PROBE"
+  starts_quietly "$COMPAT"$'\n'"$ONLY_GPU_1"
+  (cd "$RELEASED" && find rootfs -type f) | while read -r file; do cmp "$RELEASED/$file" "$file"; done
+
+  # The driver moves, and this GPU has no forward compatibility.
+  sim_remove_driver_files
+  sim_driver_files rhel
+  cp /run/original.json config.json
+  with_env NVIDIA_VISIBLE_DEVICES=2
+  in_container 'load-library libcuda.so.1; cat /etc/ld.so.conf /etc/ld.so.conf.d/*-nvshim.conf /etc/ld-musl-*'
+  equals "${lines[0]}" "/usr/lib64/libcuda.so.$DRIVER_VERSION"
+  equals "$(grep -c 'added by nvshim' <<<"$output")" 1
+  lacks "$output" nvidia/current
+  lacks "$output" cuda-12.9
+}
+
+# bats test_tags=quick
+@test "each engine's undo record undoes, also after registering again" {
+  for again in no yes; do
+    restore engines/. /etc
+    for engine in containerd crio docker; do
+      [[ $again == no ]] || nvidia-ctk runtime configure --runtime $engine --nvidia-runtime-name second
+      nvidia-ctk runtime configure --runtime $engine --remove
+      diff -r "$RELEASED/engines-before/$engine" "/etc/$engine"
+    done
+  done
+}
+
+@test "the installer's config and spec serve today's programs, and its clean-up undoes the old edits" {
+  toolkit=/usr/local/nvidia/toolkit
+  rm -r "${CONFIG%/*}"
+  restore installer/toolkit "${toolkit%/*}"
+  restore installer/containerd /etc
+  restore installer/management.nvidia.com-gpu.yaml /var/run/cdi
+  cp -a "$NVSHIM_BUILD"/stage/bin/. $toolkit
+  with_env NVIDIA_VISIBLE_DEVICES=all
+  with_command "$PROBE"
+  run --separate-stderr $toolkit/nvidia-container-runtime --log /run/log run test
+  starts_quietly "$CUDA"$'\n'"$ALL_GPUS"
+  has "$(cat /run/log)" management.nvidia.com/gpu=all
+
+  RUNTIME=containerd RUNTIME_RESTART_MODE=none NVIDIA_DRIVER_ROOT=/ nvidia-toolkit >/run/installer.log 2>&1 3>&- &
+  eventually grep -q 'installed in' /run/installer.log
+  kill $!
+  wait $!
+  diff -r "$RELEASED/engines-before/containerd" /etc/containerd
+}
