@@ -26,6 +26,14 @@ each_way() {
   done
 }
 
+# crun does not show what a hook prints, so this reads the hook's log.
+hook_refuses() {
+  configure 'nvidia-container-cli.debug = "/run/hook.log"'
+  without_shim true
+  ((status != 0))
+  has "$(cat /run/hook.log)" "$1"
+}
+
 # Runs the hooks under strace, which appends to /run/trace.
 trace_hooks() {
   for hook in nvidia-cdi-hook nvidia-container-runtime-hook; do
@@ -38,6 +46,7 @@ trace_hooks() {
 
 # on: runc/v2 crun/v1
 
+# bats test_tags=quick
 @test "CVE-2024-0132: no mount source comes from the image" {
   configure 'nvidia-container-runtime.modes.legacy.cuda-compat-mode = "mount"' \
     'features.allow-cuda-compat-libs-from-container = true'
@@ -56,6 +65,7 @@ trace_hooks() {
   each_way "ls /run/canary/libcuda.so.1" prints /run/canary/libcuda.so.1
 }
 
+# bats test_tags=quick
 @test "CVE-2025-23267: the cache and its configuration are not written through links" {
   rm -r rootfs/etc/ld.so.*
   ln -s /run/canary/ld.so.cache rootfs/etc/ld.so.cache
@@ -65,6 +75,7 @@ trace_hooks() {
   each_way 'load-library libcuda.so.1' prints "$LIBDIR/libcuda.so.$DRIVER_VERSION"
 }
 
+# bats test_tags=quick
 @test "a link in the image does not lead us to write in a volume" {
   spec '.mounts += [{source: "/run/canary", destination: "/data", options: ["bind"]}]'
   cp config.json /run/original.json
@@ -78,8 +89,7 @@ trace_hooks() {
   cp /run/original.json config.json
   with_hook
   configure 'nvidia-container-runtime.mode = "legacy"'
-  without_shim true
-  ((status != 0))
+  hook_refuses "is on a volume, outside the image"
   untouched
 }
 
@@ -100,9 +110,16 @@ trace_hooks() {
     gcc -shared -fPIC -x c - -o /run/preload.so
   with_env LD_PRELOAD=/run/preload.so
   cp config.json /run/original.json
-  each_way true spec_says '[.hooks[][]] | length > 0 and all(.env | length > 0 and all(startswith("LD_") | not))'
+  started_with_clean_hooks() {
+    prints ""
+    spec_says '[.hooks[][]] | length > 0 and all(.env | length > 0 and all(startswith("LD_") | not))'
+  }
+  each_way true started_with_clean_hooks
   LD_PRELOAD=/run/preload.so nvidia-cdi-hook noop
   untouched
+  # The library does leave its mark in a program that has a loader.
+  LD_PRELOAD=/run/preload.so /bin/true
+  [[ -e /run/canary/loaded ]]
 }
 
 @test "CVE-2025-23359, CVE-2026-24260: a folder that keeps turning into a link leads nowhere outside" {
@@ -123,15 +140,22 @@ END
     pairs+=("rootfs$folder" "rootfs$folder.link")
   done
   /run/flip "${pairs[@]}" 3>&- &
+  flipper=$!
   with_hook
-  with_command 'grep -c " /canary[^ ]* " /proc/self/mountinfo'
-  for round in {1..16}; do
-    ((round == 9)) && filter_runtime no-openat2
-    # The start may fail. One that succeeds has nothing of the canary.
-    run --separate-stderr "$RUNTIME" run test
-    [[ $output =~ ^0?$ ]]
-    untouched
+  with_command 'grep -c " /canary[^ ]* " /proc/self/mountinfo; grep -c libcuda.so /proc/self/mountinfo'
+  for resolver in openat2 walk; do
+    [[ $resolver == walk ]] && filter_runtime no-openat2
+    # A start may be refused, but several must succeed, with the driver and nothing of the canary.
+    for ((round = 0, started = 0; round < 8 || started < 3; round++)); do
+      ((round < 200))
+      run --separate-stderr "$RUNTIME" run test
+      untouched
+      [[ $output ]] || continue
+      [[ $output == 0$'\n'[1-9]* ]]
+      started=$((started + 1))
+    done
   done
+  kill "$flipper"
 }
 
 @test "no mount leaks to the host, even with shared propagation" {
@@ -149,7 +173,6 @@ END
     prints "$LIBDIR/libcuda.so.$DRIVER_VERSION"
   done
   spec '.mounts[-1].destination = "/usr/bin"'
-  without_shim true
-  ((status != 0))
+  hook_refuses "would leak to the host"
   equals "$(driver_mounts)" "$before"
 }

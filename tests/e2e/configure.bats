@@ -51,6 +51,7 @@ operators_root() {
   prints "$NO_GPU"
 }
 
+# bats test_tags=quick
 @test "a version 2 root gets a version 2 drop-in, whatever the source, and loses nothing" {
   operators_root
   original=$(snapshot /etc/containerd)
@@ -139,7 +140,8 @@ operators_root() {
   for root in "[$CRI]\nsandbox_image = [1]" 'imports = ["/absent.toml"]' "[$CRI.containerd]\ndefault_runtime_name = 'gone'" 'x ='; do
     printf 'version = 2\n%b\n' "$root" >"$ROOT"
     original=$(snapshot /etc/containerd)
-    run -1 register containerd
+    run register containerd
+    fails_with /etc/containerd
     equals "$(snapshot /etc/containerd)" "$original"
   done
 }
@@ -227,6 +229,7 @@ operators_root() {
   equals "$(grep -c RUNTIME_TYPE "$args/containerd-template.toml" "$args/containerd.toml" | cut -d: -f2)" $'2\n1'
 }
 
+# bats test_tags=quick
 @test "CRI-O gets a drop-in that copies its default handler" {
   mkdir -p /etc/crio/crio.conf.d
   echo '# main' >/etc/crio/crio.conf

@@ -80,6 +80,7 @@ all_commands() {
   equals "$(cat /run/out.yaml)" old
 }
 
+# bats test_tags=quick
 @test "names, kinds and versions of generated specs" {
   equals "$(generated '[.cdiVersion, .kind, (.devices | map(.name[:5]))]')" \
     '["0.5.0","nvidia.com/gpu",["0","1","2","3","GPU-a","GPU-b","GPU-c","GPU-d","all"]]'
@@ -122,6 +123,7 @@ all_commands() {
   equals "$(ls -A /run/new; head -qc 3 /run/new/*; stat -c %a /run/new/x.yml)" $'x.yml\ny.yaml\n---{"c644'
 }
 
+# bats test_tags=quick
 @test "list, validate and transform" {
   nvidia-ctk cdi generate --device-id 0 --device-name-strategy index --output /var/run/cdi/nvidia.yaml
   echo 'kind: [' >/etc/cdi/broken.yaml
@@ -136,6 +138,7 @@ all_commands() {
   equals "$(nvidia-ctk cdi transform root --from /host --to / <<<"$output")" "$(cat /var/run/cdi/nvidia.yaml)"
 }
 
+# bats test_tags=quick
 @test "config --set keeps comments and order" {
   printf '%s\n' '# ours' '[nvidia-container-runtime]' 'mode = "auto"  # why' 'future = 1' '[features]' \
     'disable-imex-channel-creation = true' >"$CONFIG"

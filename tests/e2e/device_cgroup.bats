@@ -13,7 +13,11 @@ start() { run --separate-stderr "$RUNTIME" "$@" run test; }
 
 # Traces the hook's bpf and openat calls. The arguments are for strace.
 with_traced_hook() { with_prestart_hook strace -o /run/trace -e trace=bpf,openat "$@"; }
-changed_nothing() { lacks "$(cat /run/trace)" BPF_PROG_LOAD && lacks "$(cat /run/trace)" devices.allow; }
+changed_nothing() {
+  has "$(cat /run/trace)" "exited with 0"
+  lacks "$(cat /run/trace)" BPF_PROG_LOAD
+  lacks "$(cat /run/trace)" devices.allow
+}
 # The hook's attachments and detachments in order, one word for each.
 filter_changes() {
   awk '/INJECTED/ { next } /BPF_F_REPLACE/ { print "replace"; next }
@@ -29,6 +33,7 @@ with_failing_bpf_call() {
 
 # on: runc/v1 runc/v2 crun/v1 crun/v2
 
+# bats test_tags=quick
 @test "the hook alone opens the GPU, and the others stay denied" {
   with_command 'gpu-access; cat /dev/null /dev/nvidiactl 2>&1; mknod /dev/block b 195 2; cat /dev/block 2>&1 || true'
   with_prestart_hook
@@ -84,6 +89,7 @@ with_failing_bpf_call() {
   changed_nothing
 }
 
+# bats test_tags=quick
 @test "a filter is replaced in one step, and only once" {
   with_traced_hook
   with_prestart_script 'cp /run/trace /run/first; bpftool cgroup show "$cgroup" >/run/before'

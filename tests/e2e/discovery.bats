@@ -21,6 +21,7 @@ Architecture:   8.0"
   equals "${lines[5]}" "2,3,NVIDIA GeForce RTX 3090,GeForce,$(gpu_uuid 2),00000000:47:00.0,8.6"
 }
 
+# bats test_tags=quick
 @test "each distribution's layout is found under a root, with or without a cache" {
   expected=$(nvidia-container-cli list --libraries --compat32 --binaries --firmwares | sed 's|.*/||' | sort)
   has "$expected" "libcuda.so.$DRIVER_VERSION"
@@ -62,7 +63,9 @@ Architecture:   8.0"
 
 @test "the loaded version is chosen, and a mismatch names both" {
   DRIVER_VERSION=570.86.15 sim_driver_files
-  lacks "$(nvidia-container-cli list)" 570.86.15
+  run -0 nvidia-container-cli list
+  has "$output" "libcuda.so.$DRIVER_VERSION"
+  lacks "$output" 570.86.15
   sim_loaded_version 535.54.03
   run nvidia-container-cli list
   fails_with "driver/library version mismatch: the loaded kernel module is 535.54.03, but the installed libraries are $DRIVER_VERSION, 570.86.15"
@@ -95,6 +98,7 @@ END
   fails_with "invalid device node: /dev/nvidia2 is missing"
 }
 
+# bats test_tags=quick
 @test "NVML is asked once, and again when the GPUs change or the cache cannot be trusted" {
   ask() { nvidia-container-cli info >/dev/null && equals "$(nvml_calls)" "$1"; }
   ask 1
@@ -133,7 +137,9 @@ END
   run -0 nvidia-container-cli list --device 1
   has "$output" /dev/nvidia0
   sim_mig
-  timeout 10 nvidia-container-cli list --device 3:0
+  nvidia-container-cli list --device 3:0
+  # Only the first command has waited for it.
+  equals "$(cat /run/sim/stuck-calls)" 0
 }
 
 @test "a crashing or hanging NVML costs an error message" {

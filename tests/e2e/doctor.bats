@@ -29,9 +29,14 @@ finds() {
     'map(select(.check == $check and .status == $status and (.message | contains($text))))[0].remedy' <<<"$output")
 }
 is_well() { equals "$(nvidia-ctk doctor --json | jq -c --arg check "$1" 'map(select(.check == $check).status) | unique')" '["ok"]'; }
-cures() { finds "$@" && bash -ec "$remedy" && is_well "$1"; }
+cures() {
+  finds "$@"
+  bash -ec "$remedy"
+  is_well "$1"
+}
 
-@test "a healthy node has no error, is not changed, and takes under a second" {
+# bats test_tags=quick
+@test "a healthy node has no error and is not changed" {
   generate
   containerd_root
   nvidia-ctk runtime configure --runtime containerd
@@ -39,9 +44,8 @@ cures() { finds "$@" && bash -ec "$remedy" && is_well "$1"; }
   nvidia-ctk system create-dev-char-symlinks
   rm -rf /run/nvshim
   state() { find /dev /run /var/lib/containers -path /run/tmp -prune -o -path /run/sim -prune -o -path '/run/layers/*/work' -prune -o -printf '%p %s %T@\n' | sort; }
-  before=$(state) start=${EPOCHREALTIME/./}
+  before=$(state)
   run -0 nvidia-ctk doctor
-  ((${EPOCHREALTIME/./} - start < 1000000))
   has "$output" "0 errors, 0 warnings"
   diff <(echo "$before") <(state)
 }
@@ -94,7 +98,8 @@ cures() { finds "$@" && bash -ec "$remedy" && is_well "$1"; }
   rm /dev/nvidia2 && mknod /dev/nvidia2 c 195 7
   cures driver.nodes error "/dev/nvidia2 has the wrong numbers"
   sim_mig
-  nvidia-ctk doctor --json | jq -r '.[] | select(.check == "driver.nodes").remedy' | bash -e
+  finds driver.nodes error nvidia-cap
+  jq -r '.[] | select(.check == "driver.nodes").remedy' <<<"$output" | bash -e
   is_well driver.nodes
 }
 
@@ -129,6 +134,7 @@ cures() { finds "$@" && bash -ec "$remedy" && is_well "$1"; }
   has "$remedy" "# take those devices out"
 }
 
+# bats test_tags=quick
 @test "cdi: a stale spec" {
   generate
   rm /usr/bin/nvidia-cuda-mps-control

@@ -10,6 +10,7 @@ setup() {
 
 # on: runc/v1 runc/v2
 
+# bats test_tags=quick
 @test "containerd starts a pod through CRI with the nvidia handler" {
   build_image
   start_containerd
@@ -23,6 +24,7 @@ setup() {
 
 # on: runc/v2 crun/v1
 
+# bats test_tags=quick
 @test "Podman injects a CDI device itself, and we add nothing" {
   # Copies of the spec from just before and just after our runtime.
   for step in before:nvidia-container-runtime "after:$RUNTIME"; do

@@ -3,6 +3,7 @@ source "$BATS_TEST_DIRNAME/helpers.bash"
 
 setup() { set_up_node; }
 
+# bats test_tags=quick
 @test "--diff is what create then does, and explaining writes nothing" {
   sim_cdi_spec >/etc/cdi/nvidia.yaml
   with_env NVIDIA_VISIBLE_DEVICES=1

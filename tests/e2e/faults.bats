@@ -259,6 +259,7 @@ END
   [[ -s $CACHE && -c /dev/char/195:2 ]]
 }
 
+# bats test_tags=quick
 @test "a read-only bundle is refused only if its spec needs an edit" {
   mount --bind "$BUNDLE/rootfs" "$BUNDLE/rootfs"
   mount --rbind "$BUNDLE" "$BUNDLE"
@@ -282,6 +283,7 @@ END
   done
 }
 
+# bats test_tags=quick
 @test "a damaged NVML cache is replaced, and never decides the GPU" {
   use_mode jit-cdi
   starts_correctly
@@ -292,8 +294,8 @@ END
   fifo() { rm $CACHE && mkfifo $CACHE; }
   endless() { ln -sf /dev/zero $CACHE; }
   # These two are still valid JSON.
-  other_minor() { sed -i 's/"minor":2/"minor":3/' $CACHE; }
-  other_index() { sed -i 's/"index":0/"index":8/' $CACHE; }
+  other_minor() { sed -i 's/"minor":2/"minor":3/' $CACHE && ! cmp -s /run/good $CACHE; }
+  other_index() { sed -i 's/"index":0/"index":8/' $CACHE && ! cmp -s /run/good $CACHE; }
   for damage in cut_short zeroed huge fifo endless other_minor other_index; do
     echo "$damage"
     "$damage"
@@ -362,6 +364,7 @@ END
     spec '.process.env -= ["NVIDIA_VISIBLE_DEVICES=0"] | .process.args = ["gpu-access"]'
     equals "$(start)" "$NO_GPU"
 
+    pgrep nvshim-nvml
     kill -KILL "$stuck"
     eventually no_probe
     rm /run/sim/faults

@@ -91,6 +91,7 @@ END
   equals "${lines[-1]}" "0 passed, 2 failed"
 }
 
+# bats test_tags=quick
 @test "without a driver, the demo uses the simulated host and says so" {
   run -0 "$SCRIPTS/demo" --built
   has "$output" "uses the simulated host"

@@ -101,6 +101,7 @@ leave_nvidias_files() {
 
 # on: runc/v1
 
+# bats test_tags=quick
 @test "a reinstall replaces programs in use, keeps config.toml.d, follows the driver and restarts nothing" {
   supervise
   once
@@ -243,6 +244,7 @@ leave_nvidias_files() {
   done
 }
 
+# bats test_tags=quick
 @test "the variables reach the handlers and config.toml" {
   export RUNTIME_RESTART_MODE=none NVIDIA_RUNTIME_NAME=nvidia-cdi NVIDIA_RUNTIME_SET_AS_DEFAULT=true CDI_KIND='' \
     NVIDIA_CONTAINER_RUNTIME_MODES_CDI_ANNOTATION_PREFIXES='nvidia.cdi.k8s.io/, cdi.k8s.io/' NVIDIA_CONTAINER_RUNTIME_RUNTIMES=, \

@@ -52,7 +52,7 @@ start_as_operator() {
 
 passes_validation() {
   has "$(</etc/containerd/config.toml)" '"/etc/containerd/conf.d/*.toml"'
-  run ! grep -rE '/(host|driver-root|runtime|tmp)/' /etc/containerd "$SPEC" /usr/local/nvidia/toolkit/.config
+  run -1 grep -rE '/(host|driver-root|runtime|tmp)/' /etc/containerd "$SPEC" /usr/local/nvidia/toolkit/.config
   run pod_runs validation 'nvidia-smi; gpu-access' "$(cri_env NVIDIA_VISIBLE_DEVICES=all)" "privileged: true"
   prints $'simulated nvidia-smi\n'"$ALL_GPUS"
 }

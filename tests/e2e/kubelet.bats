@@ -31,6 +31,7 @@ setup() {
 
 # on: runc/v2
 
+# bats test_tags=quick
 @test "every mode and the hook alone keep to the allocation, under CRI-O's annotations" {
   nvidia-ctk cdi generate --device-name-strategy index --output /etc/cdi/nvidia.yaml
   spec '.annotations = {"io.kubernetes.pod.uid": "allocated", "io.kubernetes.container.name": "main"}'

@@ -13,6 +13,7 @@ setup() {
 
 # on: runc/v1 runc/v2 crun/v1 crun/v2
 
+# bats test_tags=quick
 @test "through the runtime, a program loads libcuda and opens only its GPU" {
   in_container "$PROBE"
   prints "$CUDA"$'\n'"$ONLY_GPU_0"
@@ -25,6 +26,7 @@ setup() {
   equals "$(bundle_state; find rootfs | sort)" "$before"
 }
 
+# bats test_tags=quick
 @test "with the hook alone, a program loads libcuda and opens only its GPU" {
   with_hook
   mounts=$(cat /proc/self/mountinfo)
@@ -42,6 +44,7 @@ setup() {
   prints "$CUDA"$'\n'"$ONLY_GPU_0"
 }
 
+# bats test_tags=quick
 @test "rootless, through the runtime" {
   with_command "$PROBE"
   make_rootless
@@ -158,6 +161,7 @@ touch: $CUDA: Read-only file system"
 
 # on: runc/v1 runc/v2
 
+# bats test_tags=quick
 @test "docker run --gpus, with and without our runtime" {
   rm "$CONFIG".d/*
   build_image
@@ -218,6 +222,7 @@ touch: $CUDA: Read-only file system"
   prints "$ONLY_GPU_0"
 }
 
+# bats test_tags=quick
 @test "capabilities choose the files" {
   list="ls /dev /usr/bin $LIBDIR /usr/lib/i386-linux-gnu /etc/vulkan/icd.d /etc/nvidia/* 2>&1; cat /etc/nvidia/*/*; true"
   with_env NVIDIA_DRIVER_CAPABILITIES=utility
@@ -247,6 +252,7 @@ touch: $CUDA: Read-only file system"
   prints ""
 }
 
+# bats test_tags=quick
 @test "a MIG device gets its parent and its two capabilities" {
   sim_mig
   with_hook

@@ -1,6 +1,8 @@
 # Live discovery, generated specs and the CDI hooks, in real containers.
 source "$BATS_TEST_DIRNAME/helpers.bash"
 source "$BATS_TEST_DIRNAME/engines.bash"
+# shellcheck source=../fixtures/nvidia-toolkit-spec.bash
+source "$BATS_TEST_DIRNAME/../fixtures/nvidia-toolkit-spec.bash"
 
 setup() {
   set_up_node
@@ -14,25 +16,19 @@ setup() {
 asking() { cat /run/original.json >config.json && with_env "$@"; }
 generate() { nvidia-ctk --quiet cdi generate --output /etc/cdi/nvidia.yaml "$@"; }
 
-# A spec as another tool writes it: its own hook names and order, and paths under a driver root.
-# NVSHIM_SAMPLE_SPEC, or a copy beside this project, may name a real one.
+# Installs NVIDIA's spec and the driver root that it names. Its GPU 0 has the minor 0.
 foreign_spec() {
-  local sample=${NVSHIM_SAMPLE_SPEC:-$BATS_TEST_DIRNAME/../../../shared/samples/cdi/nvidia.com-gpu.yaml} path
-  sim_driver_files ubuntu /run/nvidia/driver
-  mount --mkdir --bind /dev /run/nvidia/driver/dev
-  if [[ ! -e $sample ]]; then
-    generate --driver-root /run/nvidia/driver --nvidia-ctk-path /usr/bin/nvidia-ctk --ldconfig-path /absent
-    sed -i 's/name: "\([0-3]\)"/name: x\1/; s/name: x1/name: "0"/' /etc/cdi/nvidia.yaml
-    return
-  fi
-  cp "$sample" /etc/cdi/nvidia.yaml
-  while read -r path; do
-    [[ -e $path || $path == */dev/* ]] || install -D /dev/null "$path"
-  done < <(sed -n 's/.*hostPath: //p' "$sample")
+  local root=/run/nvidia/driver
+  sim_driver_files ubuntu $root
+  mount --mkdir --bind /dev $root/dev
+  install -D /dev/null $root/run/nvidia-persistenced/socket
+  install -D /dev/null $root/etc/vulkan/icd.d/nvidia_icd.json
+  nvidia_toolkit_spec >/etc/cdi/nvidia.yaml
 }
 
 # on: runc/v2 crun/v1
 
+# bats test_tags=quick
 @test "jit-cdi, a generated spec and a foreign one, in every kind of image" {
   # On a host with this layout, the libraries are in no image's default path.
   sim_remove_driver_files
@@ -41,7 +37,7 @@ foreign_spec() {
     id=nvidia.com/gpu=1 expected=$LIBDIR/nvidia/current/libcuda.so.$DRIVER_VERSION
     [[ $way == jit ]] && id=1
     [[ $way == generated ]] && generate
-    [[ $way == foreign ]] && foreign_spec && id=nvidia.com/gpu=0 expected=$CUDA
+    [[ $way == foreign ]] && id=nvidia.com/gpu=0 expected=$CUDA && foreign_spec
     for image in debian rhel distroless musl; do
       rm -r rootfs
       busybox_rootfs rootfs
@@ -67,7 +63,7 @@ foreign_spec() {
     id=nvidia.com/gpu=1
     [[ $way == jit ]] && id=1
     [[ $way == generated ]] && generate
-    [[ $way == foreign ]] && foreign_spec && id=nvidia.com/gpu=0
+    [[ $way == foreign ]] && id=nvidia.com/gpu=0 && foreign_spec
     asking "NVIDIA_VISIBLE_DEVICES=$id"
     run as_user "${outer[@]}" nvidia-container-runtime run test
     prints "$CUDA"$'\n'"ENXIO absent absent absent"
@@ -163,6 +159,7 @@ libnvidia-tls.so.$DRIVER_VERSION"
   equals "$(bundle_state; find rootfs /run/tmp -maxdepth 6 ! -path '/run/tmp/*' | sort; cat /proc/self/mountinfo)" "$before"
 }
 
+# bats test_tags=quick
 @test "forward compatibility picks the newer libcuda, on hardware that has it" {
   add_compat_libcuda rootfs 575.57.08
   generate
@@ -191,6 +188,7 @@ libnvidia-tls.so.$DRIVER_VERSION"
 
 @test "ids, and no NVML without a request or once it is cached" {
   in_container true
+  prints ""
   equals "$(nvml_calls)" 0
   for case in "$(gpu_uuid 1):$ONLY_GPU_1" "0,0:$ONLY_GPU_0" "all:$ALL_GPUS" "none:$NO_GPU" "runtime.nvidia.com/gpu=1:$ONLY_GPU_1"; do
     asking "NVIDIA_VISIBLE_DEVICES=${case%:*}"
@@ -241,6 +239,7 @@ cat: can't open '/dev/sibling': Operation not permitted"
   configure "nvidia-container-runtime.mode = 'auto'"
   asking NVIDIA_VISIBLE_DEVICES=1 NVIDIA_IMEX_CHANNELS=none
   in_container "find /dev; grep -e udev -e i386 /proc/mounts"
+  has "$output" /dev/nvidia0
   for part in "${parts[@]}" renderD129 i386; do lacks "$output" "$part"; done
 }
 
@@ -282,10 +281,12 @@ cat: can't open '/dev/sibling': Operation not permitted"
   done
 }
 
+# bats test_tags=quick
 @test "a driver upgrade under a saved spec still starts the container, with the same GPUs" {
   generate --device-id 1 --device-name-strategy type-index
   asking NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=gpu1
   in_container true
+  prints ""
   sim_remove_driver_files
   DRIVER_VERSION=570.86.15 sim_driver_files
   sim_loaded_version 570.86.15
@@ -321,6 +322,7 @@ cat: can't open '/dev/sibling': Operation not permitted"
   done
 }
 
+# bats test_tags=quick
 @test "csv mode on a Tegra board, and no support for WSL2" {
   umount /proc/driver
   folder=/etc/nvidia-container-runtime/host-files-for-container.d

@@ -81,6 +81,7 @@ start_node() {
   on_node systemctl start multi-user.target containerd.service
 }
 
+# bats test_tags=quick
 @test "the deb installs, runs a container, and purges without a trace" {
   dpkg --install "$(package deb)"
   equals "$(<"$CONFIG")" "$(nvidia-ctk config default)"
@@ -218,10 +219,13 @@ start_node() {
 @test "the NVML probe needs nothing newer than glibc 2.28" {
   probe=$STAGE/bin/nvshim-nvml-probe
   versions=$(readelf --version-info "$probe" | awk '$2 == "Name:" { print $3 }')
+  has "$versions" GLIBC_2.
   equals "$(sort -V <<<"$versions"$'\nGLIBC_2.28' | tail -1)" GLIBC_2.28
   equals "$(readelf --dynamic "$probe" | sed -n 's/.*(NEEDED).*\[\(lib.*\)]/\1/p' | xargs)" \
     "libdl.so.2 libpthread.so.0 libc.so.6"
-  lacks "$(readelf --symbols --wide "$probe")" _GLOBAL__sub_I
+  symbols=$(readelf --symbols --wide "$probe")
+  has "$symbols" .symtab
+  lacks "$symbols" _GLOBAL__sub_I
 }
 
 @test "the example builds against the installed cdi-lib and injects a device" {

@@ -26,6 +26,7 @@ use_echoing_runtime() {
   done
 }
 
+# bats test_tags=quick
 @test "other commands are forwarded untouched" {
   use_echoing_runtime
   with_env NVIDIA_VISIBLE_DEVICES=0
@@ -64,6 +65,7 @@ use_echoing_runtime() {
   prints "$ONLY_GPU_0"
 }
 
+# bats test_tags=quick
 @test "a failure reaches stderr and the log, and leaves the bundle alone" {
   echo 'kind: [' >/etc/cdi/broken.yaml
   with_env $'NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=9,"\n{'
@@ -122,6 +124,7 @@ use_echoing_runtime() {
 
 # on: runc/v2 crun/v1
 
+# bats test_tags=quick
 @test "a broken config refuses GPU containers and nothing else" {
   echo 'no-cgroups = False' >>"$CONFIG"
   with_command 'sleep 60'

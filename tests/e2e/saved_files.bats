@@ -80,6 +80,7 @@ start_afresh() { cp /run/original.json config.json && start; }
   in_every_way /etc/cdi/nvidia.json start_and_show
 }
 
+# bats test_tags=quick
 @test "config.json" {
   in_every_way config.json start "comments:invalid JSON: parse error at line 1" "utf16:save it as UTF-8" \
     "capitals:the key Process is in the wrong letter case"

@@ -17,6 +17,7 @@ $LIBDIR/libcuda.so.$DRIVER_VERSION
 simulated nvidia-smi"
 }
 
+# bats test_tags=quick
 @test "create, start, state, kill and delete" {
   with_env "NVIDIA_VISIBLE_DEVICES=$(gpu_uuid 1)"
   with_command 'gpu-access >/tmp/access; sleep 60'
@@ -32,6 +33,7 @@ simulated nvidia-smi"
 
 # on: runc/v2 crun/v1
 
+# bats test_tags=quick
 @test "a container that asks for nothing gets nothing, and its spec is not rewritten" {
   with_command gpu-access
   before=$(bundle_state)
@@ -64,6 +66,7 @@ simulated nvidia-smi"
   chmod +x /run/nvidia-cdi-hook
   with_env SENTINEL=from-the-image
   in_container true
+  [[ -s /run/hook-env ]]
   lacks "$(cat /run/hook-env)" SENTINEL
 
   with_env NVIDIA_VISIBLE_DEVICES=1

@@ -42,6 +42,7 @@ with_logged_hook() { with_prestart_hook sh -c 'exec "$@" 2>/run/warnings' sh; }
   access_is "$ONLY_GPU_0"
 }
 
+# bats test_tags=quick
 @test "with the hook alone, access outlasts a reload" {
   with_logged_hook
   start "$RUNTIME"
@@ -79,6 +80,7 @@ with_logged_hook() { with_prestart_hook sh -c 'exec "$@" 2>/run/warnings' sh; }
 @test "a unit that only shares its name with the cgroup is left alone" {
   on_node "$RUNTIME" --systemd-cgroup create other >/dev/null 2>&1 3>&-
   before=$(device_list "$UNIT")
+  has "$before" /dev/char/
   spec ".linux.cgroupsPath = \"/elsewhere/$UNIT\""
   with_command gpu-access
   with_prestart_hook

@@ -2,7 +2,8 @@
 //   gpus    the table of tests/sim/gpus
 //   mig     a line for each MIG device: GPU index, MIG index, GI, CI, UUID
 //   faults  lines of "crash", "hang", "mismatch", "lost INDEX" or "stuck INDEX"
-// Each initialisation adds a line, with the caller's uid, to /run/sim/nvml-calls.
+// Each initialisation adds a line, with the caller's uid, to /run/sim/nvml-calls, and each call
+// that gets stuck adds the GPU's index to /run/sim/stuck-calls.
 #include <unistd.h>
 
 #include <algorithm>
@@ -106,7 +107,10 @@ Result nvmlDeviceGetCount_v2(unsigned* count) {
 }
 
 Result nvmlDeviceGetHandleByIndex_v2(unsigned index, Device** device) {
-  if (has_fault("stuck " + std::to_string(index))) ::pause();
+  if (has_fault("stuck " + std::to_string(index))) {
+    std::ofstream{"/run/sim/stuck-calls", std::ios::app} << index << '\n';
+    ::pause();
+  }
   if (has_fault("lost " + std::to_string(index))) return lost;
   return index < gpus.size() ? put(&gpus[index], device) : invalid;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <seccomp.h>
 
+#include <atomic>
 #include <cstdio>
 #include <thread>
 
@@ -131,16 +132,21 @@ TEST_CASE("a folder that keeps turning into a link never leads outside") {
   with_each_resolver([](const ConfinedRoot& root, const Scene& scene) {
     root.link("/other", scene.canary);
     const Fd top = root.find("/");
+    std::atomic<int> flips = 0;
     const std::jthread flipper{[&](const std::stop_token& stop) {
       while (!stop.stop_requested())
-        ::renameat2(top.get(), "etc", top.get(), "other", RENAME_EXCHANGE);
+        flips += ::renameat2(top.get(), "etc", top.get(), "other", RENAME_EXCHANGE) == 0;
     }};
-    for (int i = 0; i < 300; ++i) {
+    // It proves nothing until the folder has flipped often and some writes have got through.
+    int written = 0;
+    for (int i = 0; (i < 300 || flips < 300 || written == 0) && i < 100'000; ++i) {
       CHECK(root.read("/etc/file", 100) != "outside");
-      error_of([&] { root.write("/etc/folder/new", "x"); });
+      written += error_of([&] { root.write("/etc/folder/new", "x"); }) == "(no error)";
       error_of([&] { root.link("/etc/link", "x"); });
       error_of([&] { root.remove("/etc/file"); });
     }
+    CHECK(flips >= 300);
+    CHECK(written > 0);
   });
 }
 

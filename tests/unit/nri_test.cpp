@@ -38,7 +38,8 @@ std::string create_call(const std::string& pod_namespace, const std::string& dev
 }
 
 // What serve throws when the engine sends `bytes` and then nothing more.
-std::string failure_after(const std::string& bytes) {
+std::string failure_after(const std::string& bytes,
+                          std::chrono::seconds until_stop = std::chrono::seconds{60}) {
   const TemporaryFolder folder;
   const Settings settings{.socket = folder / "nri.sock", .index = "10", .name = "test"};
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -52,7 +53,7 @@ std::string failure_after(const std::string& bytes) {
   const Fd peer{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
   write_all(peer.get(), bytes, "the plugin");
   ::shutdown(peer.get(), SHUT_WR);
-  failure.wait_for(std::chrono::seconds{1});
+  failure.wait_for(until_stop);
   ::eventfd_write(stop.get(), 1);
   return failure.get();
 }
@@ -182,8 +183,8 @@ TEST_CASE("NRI: a failure is fatal only before the first registration") {
   check_has(failure_after("HTTP/1.1 400 Bad Request"), "names an NRI socket");
   check_has(failure_after(mux(2, ttrpc(1, 2, field(1, "\x08\x02" + field(2, "invalid index"))))),
             "refused the plugin: \"invalid index\"");
-  CHECK(failure_after(mux(1, ttrpc(1, 1, call("Configure", ""))) + mux(2, ttrpc(1, 2, ""))) ==
-        "(no error)");
+  CHECK(failure_after(mux(1, ttrpc(1, 1, call("Configure", ""))) + mux(2, ttrpc(1, 2, "")),
+                      std::chrono::seconds{1}) == "(no error)");
   check_has(error_of([] { serve({.socket = repeat("/x", 60)}, Fd{}); }), "correct NRI_SOCKET");
 }
 
