@@ -13,11 +13,13 @@ commands::Command explain_command();
 commands::Command runtime_command();
 commands::Command system_command();
 
-// The file that nvidia-ctk's own --config names, or the usual one.
+// Returns the file that nvidia-ctk's own --config names, or the usual one.
 std::string config_path(const commands::Arguments& args);
-// An option that names an existing folder, made absolute. Empty if it is not given.
+// Returns the absolute path of the folder that an option names, which must exist, or "" for none.
 std::string root_option(const commands::Arguments& args, std::string_view name);
-// To a file, replaced atomically, or to stdout if `path` is empty or "-".
+// Replaces the file atomically, or prints to stdout if `path` is empty or "-".
 void write_output(const std::string& path, std::string_view text);
+// It has every key at its default. Those that sites most often edit are set, the rest commented.
+std::string default_config_text();
 
 }  // namespace nvshim::ctk

@@ -1,15 +1,10 @@
-#include <nlohmann/json.hpp>
-
 #include "common/files.hpp"
 #include "common/limits.hpp"
 #include "config/keys.hpp"
 #include "ctk/commands.hpp"
-#include "ctk/default_config.hpp"
 #include "engines/editor.hpp"
 
 namespace nvshim::ctk {
-
-using namespace engines;
 namespace {
 
 using commands::Arguments;
@@ -35,47 +30,33 @@ Strings assignments_in(const std::string& value) {
   return assignments;
 }
 
-// Keys are read in any letter case, so the file's own spelling is the one to change.
-Strings as_spelled_in(Json table, Strings key) {
-  for (std::string& name : key) {
-    if (!table.is_object()) break;
-    if (!table.contains(name))
-      for (const auto& member : table.get_ref<const Json::object_t&>())
-        if (equals_ignoring_case(member.first, name)) name = member.first;
-    table = value_at(table, {name});
-  }
-  return key;
-}
-
 // `assignment` is KEY=VALUE, a bare KEY for true, or KEY=nil to remove it.
-void set(Editor& file, const std::string& assignment, const std::string& list_separator) {
+void set(engines::Editor& file, const std::string& assignment, const std::string& list_separator) {
   const auto halves = cut(assignment, "=");
   const config::ConfigKey& key = key_named(std::string{halves ? halves->first : assignment});
-  const Strings path = as_spelled_in(file.document(), split_list(key.full_name(), '.'));
+  // Keys are read in any letter case, so the file's own spelling is the one to change.
+  const Strings path = file.spelling_of(split_list(key.full_name(), '.'));
   const bool is_switch = std::holds_alternative<bool Config::*>(key.member);
   if (!halves && !is_switch)
     throw UsageError{fmt::format("{} needs a value", key.full_name()), Remedy{"write KEY=VALUE"}};
   const std::string text{halves ? halves->second : "true"};
   if (text == "nil") return file.erase(path);
 
-  Config checked;
+  TomlValue value = text;
   if (std::holds_alternative<Strings Config::*>(key.member))
-    config::assign(checked, key,
-                   split_list(text, list_separator.empty() ? ':' : list_separator[0]));
-  else
-    config::assign(checked, key,
-                   is_switch && text == "1"   ? "true"
-                   : is_switch && text == "0" ? "false"
-                                              : text);
-  std::visit([&](const auto& value) { file.set(path, value); }, config::value_of(checked, key));
+    value = split_list(text, list_separator.empty() ? ':' : list_separator[0]);
+  if (is_switch && (text == "1" || text == "0")) value = text == "1";
+  Config checked;
+  config::assign(checked, key, value);
+  file.set_plain(path, config::value_of(checked, key));
 }
 
 int show_or_change(const Arguments& args) {
   if (args.on("in-place") && args.has("output"))
     throw UsageError{"--in-place and --output exclude each other", Remedy{"give one of them"}};
   const std::string path = args.value("config-file", config_path(args));
-  Editor file{Syntax::toml,
-              read_file_if_present(path, max_config_size).value_or(default_config_text()), path};
+  const auto text = read_file_if_present(path, max_config_size);
+  engines::Editor file{engines::Syntax::toml, text ? *text : default_config_text(), path};
   for (const std::string& value : args.values("set"))
     for (const std::string& assignment : assignments_in(value))
       set(file, assignment, args.value("set-list-separator"));
@@ -85,31 +66,49 @@ int show_or_change(const Arguments& args) {
   return 0;
 }
 
+int write_default(const Arguments& args) {
+  write_output(args.value("output"), default_config_text());
+  return 0;
+}
+
 }  // namespace
+
+std::string default_config_text() {
+  // Set-up scripts edit these lines with sed, so they are not commented out.
+  const Strings set_keys = split_list(
+      "disable-require, supported-driver-capabilities, load-kmods, log-level, mode, runtimes, "
+      "annotation-prefixes, default-kind, spec-dirs, cuda-compat-mode");
+  std::string text = "# Files in config.toml.d/*.toml override this one, key by key.\n";
+  std::string_view table;
+  for (const config::ConfigKey& key : config::config_keys()) {
+    if (std::exchange(table, key.table) != key.table) text += fmt::format("\n[{}]\n", table);
+    engines::Editor line{engines::Syntax::toml, "", "the default config"};
+    line.set_plain({std::string{key.name}}, config::value_of(Config{}, key));
+    text += (contains(set_keys, key.name) ? "" : "#") + line.text();
+  }
+  return text;
+}
 
 commands::Command config_command() {
   const commands::Option output{"output,o", "FILE", "Where to write; default: stdout"};
+  const commands::Command print_default{
+      .names = "default,create-default,generate-default",
+      .summary = "Print the default config.toml",
+      .example = "nvidia-ctk config default --output /etc/nvidia-container-runtime/config.toml",
+      .options = {output},
+      .run = write_default};
+  const std::vector<commands::Option> options{
+      {"config-file,config,c", "FILE", "The file to read; if it is missing, the defaults"},
+      {"set", "KEY[=VALUE]", "Set a key, or with =nil remove it; may be repeated"},
+      {"set-list-separator", "CHARACTER", "What separates a list's items; default: a colon"},
+      {"in-place,i", "", "Replace the file"},
+      output};
   return {.names = "config",
           .summary = "Show or change config.toml, keeping its comments and order",
           .example = "nvidia-ctk config --in-place --set nvidia-container-runtime.mode=cdi",
-          .options = {{"config-file,config,c", "FILE",
-                       "The file to read; if it is missing, the defaults"},
-                      {"set", "KEY[=VALUE]", "Set a key, or with =nil remove it; may be repeated"},
-                      {"set-list-separator", "CHARACTER",
-                       "What separates a list's items; default: a colon"},
-                      {"in-place,i", "", "Replace the file"},
-                      output},
+          .options = options,
           .run = show_or_change,
-          .subcommands = {
-              {.names = "default,create-default,generate-default",
-               .summary = "Print the default config.toml",
-               .example =
-                   "nvidia-ctk config default --output /etc/nvidia-container-runtime/config.toml",
-               .options = {output},
-               .run = [](const Arguments& args) {
-                 write_output(args.value("output"), default_config_text());
-                 return 0;
-               }}}};
+          .subcommands = {print_default}};
 }
 
 }  // namespace nvshim::ctk

@@ -2,16 +2,18 @@
 #include "common/paths.hpp"
 #include "common/process.hpp"
 #include "ctk/commands.hpp"
+#include "engines/diff.hpp"
 #include "engines/registration.hpp"
 
 namespace nvshim::ctk {
-
-using namespace engines;
 namespace {
 
 using commands::Arguments;
 using commands::UsageError;
+using engines::Change;
+using engines::Registration;
 
+// The first choice is the default.
 std::string choice(const Arguments& args, std::string_view option, const Strings& choices) {
   std::string value = args.value(option).empty() ? choices[0] : args.value(option);
   if (!contains(choices, value))
@@ -32,7 +34,8 @@ std::string runtime_program(const Arguments& args, const std::string& engine) {
 }
 
 Registration registration_for(const Arguments& args, const std::string& engine) {
-  const Handler handler{args.value("nvidia-runtime-name", "nvidia"), runtime_program(args, engine)};
+  const engines::Handler handler{args.value("nvidia-runtime-name", "nvidia"),
+                                 runtime_program(args, engine)};
   if (printable(handler.name) != handler.name)
     throw UsageError{"the runtime name " + printable(handler.name) + " is not a plain word",
                      Remedy{"use letters, digits and dashes"}};
@@ -44,8 +47,7 @@ Registration registration_for(const Arguments& args, const std::string& engine) 
       .enable_cdi = args.on("cdi.enabled"),
       .ask_running_engine = choice(args, "config-source", {"file", "command"}) == "command"};
   if (args.has("drop-in-config")) registration.drop_in = args.value("drop-in-config");
-  if (const std::string drop_in = args.value("drop-in-config");
-      !drop_in.empty() && !drop_in.starts_with('/'))
+  if (!registration.drop_in.value_or("").empty() && !registration.drop_in->starts_with('/'))
     throw UsageError{"--drop-in-config is not an absolute path", Remedy{"give it from /"}};
   return registration;
 }
@@ -77,19 +79,25 @@ void advise_on_crun(const Arguments& args, const std::string& default_program) {
 
 Change hook_file_change(const Arguments& args) {
   const std::string path = absolute_path(args.value("oci-hook-path"));
-  if (args.on("remove")) return undo(path);
+  if (args.on("remove")) return engines::undo(path);
   const std::string usual = find_helper("nvidia-container-runtime-hook")
                                 .value_or("/usr/bin/nvidia-container-runtime-hook");
-  return {.anchor = path,
-          .edits = {{path, Syntax::json, read_engine_file(path),
-                     oci_hook_text(args.value("nvidia-runtime-hook-path", usual))}}};
+  return {.main_file = path,
+          .edits = {{path, engines::Syntax::json, engines::read_engine_file(path),
+                     engines::oci_hook_text(args.value("nvidia-runtime-hook-path", usual))}}};
 }
 
 Change engine_change(const Arguments& args, const std::string& engine) {
   const Registration registration = registration_for(args, engine);
-  if (args.on("remove")) return unregister_from(engine, registration);
+  if (args.on("remove")) return engines::unregister_from(engine, registration);
   check_program(registration);
-  Change change = register_with(engine, registration);
+  Change change;
+  try {
+    change = engines::register_with(engine, registration);
+  } catch (const engines::ManualEdit& edit) {
+    commands::print(edit.lines);
+    throw;
+  }
   advise_on_crun(args, change.default_program.value_or(""));
   return change;
 }
@@ -101,25 +109,24 @@ int configure(const Arguments& args) {
   if (as_hook && args.value("oci-hook-path").empty()) {
     if (args.on("remove"))
       throw UsageError{"there is no hook file to remove", Remedy{"name it with --oci-hook-path"}};
-    commands::print(oci_hook_text(
+    commands::print(engines::oci_hook_text(
         args.value("nvidia-runtime-hook-path", "/usr/bin/nvidia-container-runtime-hook")));
     return 0;
   }
 
   const Change change = as_hook ? hook_file_change(args) : engine_change(args, engine);
   for (const std::string& warning : change.warnings) log::warning(warning);
-  if (args.on("dry-run"))
-    commands::print(diff_of(change));
-  else
-    commit(change);
-
-  for (const FileEdit& edit : change.edits)
-    if (edit.before != edit.after && !args.on("dry-run"))
+  const bool dry_run = args.on("dry-run");
+  if (!dry_run) engines::commit(change);
+  for (const engines::FileEdit& edit : change.edits)
+    if (dry_run)
+      commands::print(engines::unified_diff(edit.path, edit.before, edit.after));
+    else if (!edit.changes_nothing())
       log::info((edit.after ? "wrote " : "removed ") + printable(edit.path));
   if (change.is_empty())
     log::info(change.undoes ? "there is no change of ours to remove"
                             : "there is nothing to change");
-  else if (!as_hook && !args.on("dry-run"))
+  else if (!as_hook && !dry_run)
     log::info(fmt::format("restart {0} for this to take effect, as with `systemctl restart {0}`",
                           engine));
   return 0;
@@ -128,46 +135,33 @@ int configure(const Arguments& args) {
 }  // namespace
 
 commands::Command runtime_command() {
-  constexpr std::string_view example =
-      "nvidia-ctk runtime configure --runtime containerd --dry-run";
-  return {
-      .names = "runtime",
-      .summary = "Register the runtime with a container engine",
-      .example = example,
-      .subcommands = {
-          {.names = "configure",
-           .summary = "Add the runtime to an engine's configuration, or take it out again",
-           .example = example,
-           .options =
-               {
-                   {"runtime", "ENGINE", "docker, containerd or crio; default: docker"},
-                   {"config", "FILE", "The engine's main file"},
-                   {"drop-in-config", "FILE", "The drop-in to write; empty to edit the main file"},
-                   {"config-source", "file|command",
-                    "With command, CRI-O's daemon is asked for its built-in handler"},
-                   {"executable-path", "FILE", "The engine's program, which checks the result"},
-                   {"config-mode", "config-file|oci-hook",
-                    "With oci-hook, write a hooks.d file instead"},
-                   {"oci-hook-path", "FILE", "That file; default: stdout"},
-                   {"nvidia-runtime-name", "NAME", "Default: nvidia"},
-                   {"nvidia-runtime-path,runtime-path", "FILE",
-                    "Default: the nvidia-container-runtime beside this program"},
-                   {"nvidia-runtime-hook-path", "FILE", "The prestart hook, for oci-hook"},
-                   {"nvidia-set-as-default,set-as-default", "",
-                    "Make it the engine's default runtime"},
-                   {"cdi.enabled,cdi.enable,enable-cdi", "",
-                    "Turn on the engine's own CDI support"},
-                   {"dry-run", "", "Show the change as a diff, and make none"},
-                   {"remove", "", "Undo our change"},
-               },
-           .run = [](const Arguments& args) {
-             try {
-               return configure(args);
-             } catch (const ManualEdit& edit) {
-               commands::print(edit.lines);
-               throw;
-             }
-           }}}};
+  const std::vector<commands::Option> options{
+      {"runtime", "ENGINE", "docker, containerd or crio; default: docker"},
+      {"config", "FILE", "The engine's main file"},
+      {"drop-in-config", "FILE", "The drop-in to write; empty to edit the main file"},
+      {"config-source", "file|command",
+       "With command, CRI-O's daemon is asked for its built-in handler"},
+      {"executable-path", "FILE", "The engine's program, which checks the result"},
+      {"config-mode", "config-file|oci-hook", "With oci-hook, write a hooks.d file instead"},
+      {"oci-hook-path", "FILE", "That file; default: stdout"},
+      {"nvidia-runtime-name", "NAME", "Default: nvidia"},
+      {"nvidia-runtime-path,runtime-path", "FILE",
+       "Default: the nvidia-container-runtime beside this program"},
+      {"nvidia-runtime-hook-path", "FILE", "The prestart hook, for oci-hook"},
+      {"nvidia-set-as-default,set-as-default", "", "Make it the engine's default runtime"},
+      {"cdi.enabled,cdi.enable,enable-cdi", "", "Turn on the engine's own CDI support"},
+      {"dry-run", "", "Show the change as a diff, and make none"},
+      {"remove", "", "Undo our change"}};
+  const commands::Command configure_command{
+      .names = "configure",
+      .summary = "Add the runtime to an engine's configuration, or take it out again",
+      .example = "nvidia-ctk runtime configure --runtime containerd --dry-run",
+      .options = options,
+      .run = configure};
+  return {.names = "runtime",
+          .summary = "Register the runtime with a container engine",
+          .example = configure_command.example,
+          .subcommands = {configure_command}};
 }
 
 }  // namespace nvshim::ctk

@@ -58,7 +58,7 @@ std::vector<cdi::DeviceNode> existing_nodes(const driver::Options& options) {
   return nodes;
 }
 
-// Those of MIG instances that do not exist yet are among them.
+// This includes the nodes of MIG instances that do not exist yet.
 std::vector<cdi::DeviceNode> possible_nodes(const driver::Options& options) {
   const driver::Procfs procfs{options};
   const driver::NodeTable table = loaded_driver(options);
@@ -110,37 +110,36 @@ commands::Command system_command() {
   const commands::Option load{"load-kernel-modules", "",
                               "Load nvidia, nvidia-uvm and nvidia-modeset first",
                               "LOAD_KERNEL_MODULES"};
+  const commands::Command nodes{
+      .names = "create-device-nodes",
+      .summary = "Create the driver's control nodes",
+      .example = "nvidia-ctk system create-device-nodes --control-devices --load-kernel-modules",
+      .options = {{"driver-root,root", "FOLDER", "Where the driver is installed",
+                   "ROOT,NVIDIA_DRIVER_ROOT,DRIVER_ROOT"},
+                  dev_root,
+                  {"control-devices", "",
+                   "nvidiactl, nvidia-modeset, nvidia-uvm and nvidia-uvm-tools"},
+                  load,
+                  dry_run},
+      .run = create_device_nodes};
+  const commands::Command links{
+      .names = "create-dev-char-symlinks",
+      .summary = "Link the driver's nodes into /dev/char, where systemd looks for them",
+      .example = "nvidia-ctk system create-dev-char-symlinks --create-all",
+      .options = {{"dev-char-path", "FOLDER", "Default: /dev/char", "DEV_CHAR_PATH"},
+                  {"driver-root", "FOLDER", "Where the driver is installed",
+                   "NVIDIA_DRIVER_ROOT,DRIVER_ROOT"},
+                  dev_root,
+                  {"create-all", "", "Link every node that there may come to be", "CREATE_ALL"},
+                  load,
+                  {"create-device-nodes", "", "Create the control nodes too",
+                   "CREATE_DEVICE_NODES"},
+                  dry_run},
+      .run = create_dev_char_symlinks};
   return {.names = "system",
           .summary = "Prepare the host's device nodes",
-          .example = "nvidia-ctk system create-dev-char-symlinks --create-all",
-          .subcommands = {
-              {.names = "create-device-nodes",
-               .summary = "Create the driver's control nodes",
-               .example =
-                   "nvidia-ctk system create-device-nodes --control-devices --load-kernel-modules",
-               .options = {{"driver-root,root", "FOLDER", "Where the driver is installed",
-                            "ROOT,NVIDIA_DRIVER_ROOT,DRIVER_ROOT"},
-                           dev_root,
-                           {"control-devices", "",
-                            "nvidiactl, nvidia-modeset, nvidia-uvm and nvidia-uvm-tools"},
-                           load,
-                           dry_run},
-               .run = create_device_nodes},
-              {.names = "create-dev-char-symlinks",
-               .summary = "Link the driver's nodes into /dev/char, where systemd looks for them",
-               .example = "nvidia-ctk system create-dev-char-symlinks --create-all",
-               .options = {{"dev-char-path", "FOLDER", "Default: /dev/char", "DEV_CHAR_PATH"},
-                           {"driver-root", "FOLDER", "Where the driver is installed",
-                            "NVIDIA_DRIVER_ROOT,DRIVER_ROOT"},
-                           dev_root,
-                           {"create-all", "", "Link every node that there may come to be",
-                            "CREATE_ALL"},
-                           load,
-                           {"create-device-nodes", "", "Create the control nodes too",
-                            "CREATE_DEVICE_NODES"},
-                           dry_run},
-               .run = create_dev_char_symlinks},
-          }};
+          .example = links.example,
+          .subcommands = {nodes, links}};
 }
 
 }  // namespace nvshim::ctk

@@ -1,15 +1,11 @@
 #include "engines/change.hpp"
 
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/limits.hpp"
-#include "common/log.hpp"
 #include "common/paths.hpp"
-#include "common/process.hpp"
-#include "engines/diff.hpp"
 #include "engines/toml_text.hpp"
 
 namespace nvshim::engines {
@@ -17,8 +13,7 @@ namespace {
 
 constexpr int record_format = 1;
 
-// What we know of one file that we changed.
-struct Entry {
+struct ChangedFile {
   std::string path;
   Syntax syntax = Syntax::toml;
   bool created = false;
@@ -30,15 +25,15 @@ struct Entry {
   bool is_unedited(const Contents& now) const { return now && (now == written || now == replaced); }
 };
 
-struct Record {
-  std::vector<Entry> files;
+struct UndoRecord {
+  std::vector<ChangedFile> files;
   Strings created_folders;
 };
 
-std::string record_path(const std::string& anchor) { return anchor + ".nvshim-undo"; }
+std::string record_path(const std::string& main_file) { return main_file + ".nvshim-undo"; }
 
 // A file may hold bytes that JSON cannot, so each is stored as the character of that number.
-std::string as_latin1_text(std::string_view bytes) {
+std::string latin1_to_utf8(std::string_view bytes) {
   std::string text;
   for (const char c : bytes) {
     const auto byte = static_cast<unsigned char>(c);
@@ -48,7 +43,7 @@ std::string as_latin1_text(std::string_view bytes) {
   return text;
 }
 
-std::string latin1_bytes(const std::string& text) {
+std::string utf8_to_latin1(const std::string& text) {
   std::string bytes;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const auto lead = static_cast<unsigned char>(text[i]);
@@ -57,35 +52,36 @@ std::string latin1_bytes(const std::string& text) {
   return bytes;
 }
 
-Record read_record(const std::string& anchor) {
-  const Contents text = read_file_if_present(record_path(anchor), max_document_size);
+UndoRecord read_record(const std::string& main_file) {
+  const Contents text = read_file_if_present(record_path(main_file), max_document_size);
   if (!text) return {};
   try {
     const Json from = parse_json(*text, RepeatedKeys::refuse);
     if (from.at("format") != record_format) throw Error{"a newer release wrote it"};
-    Record record{.created_folders = from.at("createdFolders")};
+    UndoRecord record{.created_folders = from.at("createdFolders")};
     for (const Json& file : from.at("files"))
       record.files.push_back(
           {file.at("path"), file.at("syntax") == "json" ? Syntax::json : Syntax::toml,
-           file.at("created"), latin1_bytes(file.at("original")), latin1_bytes(file.at("written")),
-           file.contains("replaced") ? latin1_bytes(file.at("replaced")) : Contents{}});
+           file.at("created"), utf8_to_latin1(file.at("original")),
+           utf8_to_latin1(file.at("written")),
+           file.contains("replaced") ? utf8_to_latin1(file.at("replaced")) : Contents{}});
     return record;
   } catch (const std::exception& error) {
     throw Error{
-        fmt::format("{} cannot be read: {:.200}", printable(record_path(anchor)), error.what()),
+        fmt::format("{} cannot be read: {:.200}", printable(record_path(main_file)), error.what()),
         Remedy{"delete it; --remove then no longer knows of earlier changes"}};
   }
 }
 
-std::string format_record(const Record& record) {
+std::string format_record(const UndoRecord& record) {
   Json files = Json::array();
-  for (const Entry& entry : record.files) {
+  for (const ChangedFile& entry : record.files) {
     files.push_back({{"path", entry.path},
                      {"syntax", entry.syntax == Syntax::json ? "json" : "toml"},
                      {"created", entry.created},
-                     {"original", as_latin1_text(entry.original)},
-                     {"written", as_latin1_text(entry.written)}});
-    if (entry.replaced) files.back()["replaced"] = as_latin1_text(*entry.replaced);
+                     {"original", latin1_to_utf8(entry.original)},
+                     {"written", latin1_to_utf8(entry.written)}});
+    if (entry.replaced) files.back()["replaced"] = latin1_to_utf8(*entry.replaced);
   }
   return dump_json({{"format", record_format},
                     {"createdFolders", record.created_folders},
@@ -100,7 +96,7 @@ void revert(Editor& file, const Strings& key, const Json& original, const Json& 
   if (!key.empty() && original.is_null() && differing_keys(now, written).empty())
     return file.erase(key);
   if (now.is_object() && written.is_object()) {
-    for (const auto& [name, member] : written.get_ref<const Json::object_t&>())
+    for (const auto& [name, member] : written.items())
       revert(file, key + Strings{name}, value_at(original, {name}), member);
   } else if (now == written) {
     file.set(key, original);
@@ -112,20 +108,25 @@ void revert(Editor& file, const Strings& key, const Json& original, const Json& 
   }
 }
 
-Contents without_our_change(const Entry& entry, const Contents& now) {
+Contents without_our_change(const ChangedFile& entry, const Contents& now) {
   if (!now || entry.is_unedited(now)) return !now || entry.created ? Contents{} : entry.original;
   Editor file{entry.syntax, *now, entry.path};
-  revert(file, {}, Editor{entry.syntax, entry.original, entry.path}.document(),
-         Editor{entry.syntax, entry.written, entry.path}.document());
+  revert(file, {}, parse_document(entry.syntax, entry.original, entry.path),
+         parse_document(entry.syntax, entry.written, entry.path));
   return entry.syntax == Syntax::toml ? toml_without_new_empty_tables(file.text(), entry.original)
                                       : file.text();
 }
 
-Record record_after(const Change& change) {
-  Record record = read_record(change.anchor);
+UndoRecord record_after(const Change& change) {
+  UndoRecord record = read_record(change.main_file);
+  const auto note_missing_folders = [&](const std::string& file) {
+    for (std::string folder = parent_path(file); !exists(folder); folder = parent_path(folder))
+      append_new(record.created_folders, folder);
+  };
+  note_missing_folders(change.main_file);
   for (const FileEdit& edit : change.edits) {
-    if (edit.before == edit.after || !edit.after || edit.is_backup) continue;
-    auto known = std::ranges::find(record.files, edit.path, &Entry::path);
+    if (edit.changes_nothing() || !edit.after || edit.is_backup) continue;
+    auto known = std::ranges::find(record.files, edit.path, &ChangedFile::path);
     const Contents original =
         known == record.files.end() ? edit.before : without_our_change(*known, edit.before);
     if (known == record.files.end()) known = record.files.emplace(record.files.end());
@@ -133,25 +134,22 @@ Record record_after(const Change& change) {
     const std::string skeleton = edit.skeleton.value_or(known->created ? known->original : "");
     *known = {edit.path,   edit.syntax, created, created ? skeleton : *original,
               *edit.after, edit.before};
-    for (std::string folder = parent_path(edit.path); !exists(folder); folder = parent_path(folder))
-      append_new(record.created_folders, folder);
+    note_missing_folders(edit.path);
   }
-  for (std::string folder = parent_path(change.anchor); !exists(folder);
-       folder = parent_path(folder))
-    append_new(record.created_folders, folder);
-  // Children before parents.
+  // A folder must be removed before its parent.
   std::ranges::sort(record.created_folders, std::greater{});
   return record;
 }
 
-// The new file is made beside the anchor, because CRI-O reads whatever lies among its drop-ins.
-void put(const std::string& path, const Contents& contents, const std::string& anchor) {
+// The new file is made beside the main file, as CRI-O reads whatever lies among its drop-ins.
+void write_or_remove(const std::string& path, const Contents& contents,
+                     const std::string& main_file) {
   if (contents) {
     make_folders(parent_path(path));
     replace_file(path, *contents,
-                 {.mode_if_new = path == record_path(anchor) ? mode_t{0600} : mode_t{0644},
+                 {.mode_if_new = path == record_path(main_file) ? mode_t{0600} : mode_t{0644},
                   .durable = true,
-                  .work_folder = parent_path(anchor)});
+                  .work_folder = parent_path(main_file)});
   } else if (::unlink(path.c_str()) < 0 && !means_absent(errno)) {
     throw_errno("removing {}", printable(path));
   }
@@ -159,35 +157,31 @@ void put(const std::string& path, const Contents& contents, const std::string& a
 
 }  // namespace
 
-bool Change::is_empty() const {
-  return std::ranges::all_of(edits, [](const FileEdit& edit) { return edit.before == edit.after; });
-}
-
 Contents read_engine_file(const std::string& path) {
   return read_file_if_present(path, max_config_size);
 }
 
-bool is_untouched(const std::string& anchor, const std::string& path) {
-  return std::ranges::any_of(read_record(anchor).files, [&](const Entry& entry) {
+bool is_ours_and_unedited(const std::string& main_file, const std::string& path) {
+  return std::ranges::any_of(read_record(main_file).files, [&](const ChangedFile& entry) {
     return entry.path == path && entry.created && entry.is_unedited(read_engine_file(path));
   });
 }
 
-bool is_on_record(const std::string& anchor, const std::string& path) {
-  return std::ranges::count(read_record(anchor).files, path, &Entry::path) > 0;
+bool is_on_record(const std::string& main_file, const std::string& path) {
+  return std::ranges::count(read_record(main_file).files, path, &ChangedFile::path) > 0;
 }
 
-Contents without_our_changes(const std::string& anchor, const std::string& path) {
-  for (const Entry& entry : read_record(anchor).files)
+Contents without_our_changes(const std::string& main_file, const std::string& path) {
+  for (const ChangedFile& entry : read_record(main_file).files)
     if (entry.path == path) return without_our_change(entry, read_engine_file(path));
   return read_engine_file(path);
 }
 
-Change undo(const std::string& anchor) {
-  Change change{.anchor = anchor, .undoes = true};
-  std::vector<Entry> files = read_record(anchor).files;
+Change undo(const std::string& main_file) {
+  Change change{.main_file = main_file, .undoes = true};
+  std::vector<ChangedFile> files = read_record(main_file).files;
   std::ranges::reverse(files);
-  for (const Entry& entry : files) {
+  for (const ChangedFile& entry : files) {
     const Contents now = read_engine_file(entry.path);
     change.edits.push_back({entry.path, entry.syntax, now, without_our_change(entry, now)});
     if (now && !entry.is_unedited(now))
@@ -202,31 +196,24 @@ Change undo(const std::string& anchor) {
 }
 
 Change reversal(const Change& change) {
-  Change back{.anchor = change.anchor, .undoes = !exists(record_path(change.anchor))};
+  Change back{.main_file = change.main_file, .undoes = !exists(record_path(change.main_file))};
   for (const FileEdit& edit : change.edits)
     if (!edit.is_backup) back.edits.push_back({edit.path, edit.syntax, edit.after, edit.before});
   std::ranges::reverse(back.edits);
   return back;
 }
 
-std::string diff_of(const Change& change) {
-  std::string text;
-  for (const FileEdit& edit : change.edits)
-    text += unified_diff(edit.path, edit.before, edit.after);
-  return text;
-}
-
 void commit(const Change& change) {
   if (change.is_empty() && !change.undoes) return;
-  const Record record = record_after(change);
-  const std::string kept_at = record_path(change.anchor);
-  const FileEdit record_edit{.path = kept_at,
-                             .before = read_file_if_present(kept_at, max_document_size),
+  const UndoRecord record = record_after(change);
+  const std::string record_file = record_path(change.main_file);
+  const FileEdit record_edit{.path = record_file,
+                             .before = read_file_if_present(record_file, max_document_size),
                              .after = change.undoes ? Contents{} : format_record(record)};
   // The record exists whenever a change does, wherever we are killed.
   std::vector<FileEdit> edits = change.edits;
   edits.insert(change.undoes ? edits.end() : edits.begin(), record_edit);
-  std::erase_if(edits, [](const FileEdit& edit) { return edit.before == edit.after; });
+  std::erase_if(edits, std::mem_fn(&FileEdit::changes_nothing));
   const auto remove_empty_folders = [&] {
     for (const std::string& folder : record.created_folders) ::rmdir(folder.c_str());
   };
@@ -237,39 +224,18 @@ void commit(const Change& change) {
         throw Error{printable(edit->path) + " was changed by somebody else meanwhile",
                     Remedy{"try again"}};
       // Once the record has gone, no later run knows of these folders.
-      if (change.undoes && edit->path == kept_at) remove_empty_folders();
-      put(edit->path, edit->after, change.anchor);
+      if (change.undoes && edit->path == record_file) remove_empty_folders();
+      write_or_remove(edit->path, edit->after, change.main_file);
     } catch (const Error&) {
       while (edit != edits.begin()) {
         --edit;
-        put(edit->path, edit->before, change.anchor);
+        write_or_remove(edit->path, edit->before, change.main_file);
       }
       remove_empty_folders();
       throw;
     }
   }
   if (change.undoes) remove_empty_folders();
-}
-
-Stage::Stage() {
-  const std::string base = environment_variable("TMPDIR");
-  path_ = join_path(base.starts_with('/') ? base : "/tmp", "nvshim-XXXXXX");
-  if (!::mkdtemp(path_.data())) throw_errno("creating a folder like {}", printable(path_));
-}
-
-Stage::~Stage() {
-  try {
-    for (const std::string& name : list_folder(path_)) ::unlink(join_path(path_, name).c_str());
-    ::rmdir(path_.c_str());
-  } catch (const Error& error) {
-    log::warning(error.what());
-  }
-}
-
-std::string Stage::put(const std::string& name, std::string_view contents) const {
-  std::string path = join_path(path_, name);
-  replace_file(path, contents);
-  return path;
 }
 
 }  // namespace nvshim::engines

@@ -2,12 +2,9 @@
 // newest that the program knows, and a drop-in at that version can keep containerd from starting.
 #include <nlohmann/json.hpp>
 
-#include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/paths.hpp"
 #include "engines/containerd_files.hpp"
-#include "engines/handlers.hpp"
-#include "engines/toml_text.hpp"
 
 namespace nvshim::engines {
 namespace {
@@ -22,17 +19,21 @@ constexpr const char* copy_notice =
     "# containerd 1.x takes the CRI table from the last file that has one, so the other files' is\n"
     "# repeated here. After changing theirs, run that command again.\n";
 
-// What is known before anything is edited.
-struct Situation {
+// The node's containerd, as it is before anything is edited.
+struct Node {
   Layout layout;
   Contents root_text;  // what the registration is added to
   int version = 2;
   std::optional<Version> release;
-  bool whole_tables = false;
+  bool last_table_wins = false;
 };
 
 Strings handlers_key() { return {"containerd", "runtimes"}; }
 Strings default_key() { return {"containerd", "default_runtime_name"}; }
+
+Json cri_after(const Node& node, const std::vector<FileEdit>& edits) {
+  return effective_cri(load_files(node.layout.root, edits), node.last_table_wins);
+}
 
 std::string default_program_of(const Json& cri) {
   return text_at(handler_to_copy(value_at(cri, handlers_key()), text_at(cri, default_key())),
@@ -47,30 +48,29 @@ void pass_annotations(Json& handler, const Strings& patterns) {
   handler["container_annotations"] = all;
 }
 
-// Our part of the CRI table, given the rest of it.
-Json our_settings(const Registration& registration, const Json& cri, int version,
-                  bool whole_tables) {
+// Returns our part of the CRI table, given the rest of it.
+Json our_settings(const Node& node, const Registration& registration, const Json& cri) {
   const Json handlers = value_at(cri, handlers_key());
   Json ours = Json::object();
   if (registration.enable_cdi) ours["enable_cdi"] = true;
   if (!registration.default_handler.empty())
     ours["containerd"]["default_runtime_name"] = registration.default_handler;
   // On 1.x, any handler displaces the built-in one.
-  if (whole_tables && handlers.empty())
+  if (node.last_table_wins && handlers.empty())
     ours["containerd"]["runtimes"]["runc"]["runtime_type"] = runc_shim;
 
   for (const auto& [name, program] : registration.handlers) {
     Json handler = handler_to_copy(handlers, text_at(cri, default_key()));
     if (text_at(handler, {"runtime_type"}).empty()) handler["runtime_type"] = runc_shim;
-    // What an administrator gave a handler of this name stands.
+    // An administrator's settings for this handler stand, except SystemdCgroup, which must match
+    // the kubelet's cgroup driver.
     const Json systemd_cgroup = value_at(handler, {"options", "SystemdCgroup"});
     if (const Json existing = value_at(handlers, {name}); existing.is_object())
       merge_into(handler, existing);
-    // All but this, which must match the kubelet's cgroup driver.
     if (!systemd_cgroup.is_null()) handler["options"]["SystemdCgroup"] = systemd_cgroup;
     pass_annotations(handler, registration.passed_annotations);
     handler["options"]["BinaryName"] = program;
-    if (version == 1) handler["options"]["Runtime"] = program;
+    if (node.version == 1) handler["options"]["Runtime"] = program;
     ours["containerd"]["runtimes"][name] = handler;
   }
   return ours;
@@ -79,7 +79,7 @@ Json our_settings(const Registration& registration, const Json& cri, int version
 [[noreturn]] void refuse_to_edit(const std::string& why, const std::string& file, int version,
                                  const Registration& registration) {
   Editor lines{Syntax::toml, "", file};
-  lines.set(cri_key(version), our_settings(registration, Json::object(), version, false));
+  lines.set(cri_key(version), our_settings({.version = version}, registration, Json::object()));
   throw ManualEdit{
       Error{why + ", so it is left alone",
             Remedy{fmt::format(
@@ -95,7 +95,7 @@ bool is_template(const std::string& path, const std::string& text) {
          });
 }
 
-// The root as it was before we edited it in place. An import stays, as other files may rely on it.
+// Returns the root without our edits in place. An import stays, as other files may rely on it.
 Contents starting_root(const Registration& registration, const File& root) {
   const Contents text = starting_text(registration, root.path, root.path);
   if (!text) return std::nullopt;
@@ -104,7 +104,7 @@ Contents starting_root(const Registration& registration, const File& root) {
   return file.text();
 }
 
-void check_keys(const File& file) {
+void check_key_spelling(const File& file) {
   check_letter_case(
       document_of(file), file.path,
       {"version", "imports", "disabled_plugins", "plugins.*.enable_cdi",
@@ -112,112 +112,107 @@ void check_keys(const File& file) {
        "plugins.*.containerd.runtimes.*.options.BinaryName"});
 }
 
-Situation survey(const Registration& registration) {
-  Situation now{find_layout(registration)};
-  Layout& layout = now.layout;
-  now.root_text = read_engine_file(layout.root);
-  const std::string text = now.root_text.value_or("");
+Node inspect_node(const Registration& registration) {
+  Node node{find_layout(registration)};
+  Layout& layout = node.layout;
+  node.root_text = read_engine_file(layout.root);
+  const std::string text = node.root_text.value_or("");
   if (is_template(layout.root, text))
     refuse_to_edit(printable(layout.root) + " is a Go template", layout.root,
                    cut(layout.root, "-v3.") || cut(text, "version = 3") ? 3 : 2, registration);
 
-  check_keys({layout.root, text});
+  check_key_spelling({layout.root, text});
   const Json root = document_of({layout.root, text});
-  now.version = root.empty() ? 2 : version_of(root);
-  if (now.version > newest_version)
+  node.version = root.empty() ? 2 : version_of(root);
+  if (node.version > newest_version)
     throw Error{fmt::format("{} has version {}, and the newest that we know is {}",
-                            printable(layout.root), now.version, newest_version),
+                            printable(layout.root), node.version, newest_version),
                 Remedy{"upgrade nvshim"}};
   if (layout.root_is_generated && layout.drop_in.empty())
-    refuse_to_edit(
-        printable(layout.root) + " is generated at every start and imports no drop-in",
-        parent_path(layout.root) + (now.version > 2 ? "/config-v3.toml.tmpl" : "/config.toml.tmpl"),
-        now.version, registration);
+    refuse_to_edit(printable(layout.root) + " is generated at every start and imports no drop-in",
+                   parent_path(layout.root) +
+                       (node.version > 2 ? "/config-v3.toml.tmpl" : "/config.toml.tmpl"),
+                   node.version, registration);
 
-  if (layout.program) now.release = release_of(*layout.program);
-  const bool is_2x = now.version > 2 || (now.release && now.release->first_part() >= 2);
-  now.whole_tables = !is_2x && !layout.is_k0s;
-  if (now.version == 1 && is_2x && now.release < Version::parse("2.3"))
+  if (layout.program) node.release = release_of(*layout.program);
+  const bool is_2x = node.version > 2 || (node.release && node.release->first_part() >= 2);
+  node.last_table_wins = !is_2x && !layout.is_k0s;
+  if (node.version == 1 && is_2x && node.release < Version::parse("2.3"))
     throw Error{
         fmt::format("containerd 2.0 to 2.2 ignores the CRI settings of {}, a version 1 file",
                     printable(layout.root)),
         Remedy{"replace it with what `containerd config migrate` prints"}};
   // No drop-in works beside a version 1 root on every release.
-  if (now.version == 1) layout.drop_in.clear();
-  if (layout.drop_in.empty()) now.root_text = starting_root(registration, {layout.root, text});
-  return now;
+  if (node.version == 1) layout.drop_in.clear();
+  if (layout.drop_in.empty()) node.root_text = starting_root(registration, {layout.root, text});
+  return node;
 }
 
 // The handlers in a drop-in that is about to be written afresh stay registered.
 Registration with_earlier_choices(Registration registration, const Json& old_drop_in) {
   const Json cri = value_at(old_drop_in, cri_key(version_of(old_drop_in)));
   const Json handlers = value_at(cri, handlers_key());
-  for (auto handler = handlers.begin(); handlers.is_object() && handler != handlers.end();
-       ++handler) {
-    const std::string program = text_at(*handler, {"options", "BinaryName"});
+  for (const std::string& name : member_names(handlers)) {
+    const std::string program = text_at(handlers, {name, "options", "BinaryName"});
     if (!base_name(program).starts_with("nvidia-container-runtime")) continue;
-    if (std::ranges::count(registration.handlers, handler.key(), &Handler::name) == 0)
-      registration.handlers.push_back({handler.key(), program});
-    if (registration.default_handler.empty() && text_at(cri, default_key()) == handler.key())
-      registration.default_handler = handler.key();
+    if (std::ranges::count(registration.handlers, name, &Handler::name) == 0)
+      registration.handlers.push_back({name, program});
+    if (registration.default_handler.empty() && text_at(cri, default_key()) == name)
+      registration.default_handler = name;
   }
   registration.enable_cdi = registration.enable_cdi || value_at(cri, {"enable_cdi"}) == true;
   std::ranges::sort(registration.handlers, {}, &Handler::name);
   return registration;
 }
 
-// A pattern, since a missing literal import is fatal. It wakes no other file in the folder.
+// The import is a pattern, since containerd does not start if a literal one is missing. It must not
+// bring in the other files of the folder.
 std::string import_for(const std::string& drop_in) {
-  Strings others = list_folder(parent_path(drop_in));
-  std::erase_if(others, [&](const std::string& name) {
-    return name == base_name(drop_in) || !name.ends_with(".toml");
-  });
-  if (others.empty() && drop_in.ends_with(".toml")) return parent_path(drop_in) + "/*.toml";
-  return drop_in.ends_with(".toml") ? drop_in.substr(0, drop_in.size() - 5) + "*.toml"
-                                    : drop_in + "*";
+  if (!drop_in.ends_with(".toml")) return drop_in + "*";
+  for (const std::string& name : list_folder(parent_path(drop_in)))
+    if (name != base_name(drop_in) && name.ends_with(".toml"))
+      return drop_in.substr(0, drop_in.rfind('.')) + "*.toml";
+  return parent_path(drop_in) + "/*.toml";
 }
 
 // Adds the drop-in to `change`, and returns `asked` with the handlers that were registered before.
-Registration add_drop_in(const Situation& now, const Registration& asked, const FileEdit& root,
+Registration add_drop_in(const Node& node, const Registration& asked, const FileEdit& root,
                          Change& change) {
-  const std::string& path = now.layout.drop_in;
+  const std::string& path = node.layout.drop_in;
   FileEdit edit{.path = path, .before = read_engine_file(path)};
   const Json old = document_of({path, edit.before.value_or("")});
-  change.repairs = old.contains("version") && version_of(old) != now.version;
+  change.repairs = old.contains("version") && version_of(old) != node.version;
   const bool superseded = is_superseded(asked, root.path, edit);
   if (change.repairs)
     back_up(edit,
             fmt::format("had version {} beside a root file of version {}", version_of(old),
-                        now.version),
+                        node.version),
             change);
   else if (superseded)
     back_up(edit, "is an earlier installer's", change);
-  const bool afresh = !edit.before || change.repairs || superseded || is_untouched(root.path, path);
+  const bool afresh =
+      !edit.before || change.repairs || superseded || is_ours_and_unedited(root.path, path);
   Registration registration =
       afresh && !asked.replaces_earlier ? with_earlier_choices(asked, old) : asked;
 
-  const Json others =
-      effective_cri(load_files(root.path, {root, {.path = path}}), now.whole_tables);
   edit.after = afresh ? Contents{} : starting_text(asked, root.path, path);
-  const Json cri = effective_cri(load_files(root.path, {root, edit}), now.whole_tables);
+  const Json cri = cri_after(node, {root, edit});
   change.default_program = default_program_of(cri);
-  Editor file{
-      Syntax::toml,
-      edit.after.value_or(std::string{drop_in_heading} + (now.whole_tables ? copy_notice : "")),
-      path};
-  if (afresh)
-    file = Editor{Syntax::toml, file.text() + fmt::format("version = {}\n", now.version), path};
-  file.set({"version"}, now.version);
-  if (now.whole_tables && file.get(cri_key(now.version)).is_null())
-    file.set(cri_key(now.version), cri);
+  std::string start =
+      edit.after.value_or(std::string{drop_in_heading} + (node.last_table_wins ? copy_notice : ""));
+  if (afresh) start += fmt::format("version = {}\n", node.version);
+  Editor file{Syntax::toml, start, path};
+  file.set({"version"}, node.version);
+  if (node.last_table_wins && file.get(cri_key(node.version)).is_null())
+    file.set(cri_key(node.version), cri);
   if (afresh) edit.skeleton = file.text();
-  file.set(cri_key(now.version), our_settings(registration, cri, now.version, now.whole_tables));
+  file.set(cri_key(node.version), our_settings(node, registration, cri));
   edit.after = file.text();
   change.edits.push_back(edit);
 
   // An edited drop-in is the operator's, so a value in it that has gone stale is only pointed out.
   Json expected = cri;
-  merge_into(expected, others);
+  merge_into(expected, cri_after(node, {root, {.path = path}}));
   if (const Strings hidden = differing_keys(expected, cri); !hidden.empty())
     change.warnings.push_back(
         fmt::format("{} hides the other files' {}; delete it and run this again to take theirs",
@@ -226,12 +221,12 @@ Registration add_drop_in(const Situation& now, const Registration& asked, const 
 }
 
 // Before 1.6.29 and 1.7.16, a relative pattern depends on containerd's working directory.
-bool is_imported(const Situation& now, const FileEdit& root) {
-  const std::string& path = now.layout.drop_in;
+bool is_imported(const Node& node, const FileEdit& root) {
+  const std::string& path = node.layout.drop_in;
   for (const File& file : load_files(root.path, {root, {.path = path}}))
     for (const std::string& pattern : imports_of(file))
       if (import_covers(pattern, file.path, path) &&
-          (pattern.starts_with('/') || !now.whole_tables))
+          (pattern.starts_with('/') || !node.last_table_wins))
         return true;
   return false;
 }
@@ -245,15 +240,8 @@ void check_versions(const std::vector<File>& files, int root_version) {
                   Remedy{"remove it, or name it with --drop-in-config to have it repaired"}};
 }
 
-bool cri_is_disabled(const std::vector<File>& files) {
-  return std::ranges::any_of(files, [](const File& file) {
-    const Json disabled = value_at(document_of(file), {"disabled_plugins"});
-    return contains(disabled, "cri") || contains(disabled, cri_key(2)[1]);
-  });
-}
-
-// `config dump` passes these mistakes, and containerd then starts without CRI.
-void check_handlers(const Json& cri, const Registration& expected, bool whole_tables) {
+// `config dump` accepts these mistakes, and containerd then starts without CRI.
+void check_handlers(const Json& cri, const Registration& expected, bool last_table_wins) {
   const Json handlers = value_at(cri, handlers_key());
   for (const auto& [name, program] : expected.handlers)
     if (text_at(handlers, {name, "options", "BinaryName"}) != program)
@@ -270,58 +258,58 @@ void check_handlers(const Json& cri, const Registration& expected, bool whole_ta
         "nothing was changed",
         Remedy{"take that setting out of it"}};
   if (name.empty()) name = "runc";
-  const bool is_built_in = name == "runc" && (!whole_tables || handlers.empty());
+  const bool is_built_in = name == "runc" && (!last_table_wins || handlers.empty());
   // MicroK8s fills in a name such as ${RUNTIME} at each start.
   if (!is_built_in && !name.starts_with("${") && value_at(handlers, {name}).is_null())
-    refuse_to_orphan(name, "default_runtime_name");
+    throw missing_default_handler(name, "default_runtime_name");
 }
 
-void check_with_containerd(const Situation& now, const Registration& registration,
-                           const Change& change, bool cri_disabled) {
+void check_with_containerd(const Node& node, const Registration& registration, const Change& change,
+                           bool cri_disabled) {
   // What we are about to replace may be what keeps containerd from starting.
   std::vector<FileEdit> baseline = change.edits;
-  for (FileEdit& edit : baseline) {
-    if (edit.path == now.layout.root)
-      edit.after = edit.skeleton ? edit.skeleton : now.root_text;
+  for (FileEdit& edit : baseline)
+    if (edit.path == node.layout.root)
+      edit.after = edit.skeleton ? edit.skeleton : node.root_text;
     else
       edit.after =
-          edit.skeleton ? Contents{} : starting_text(registration, change.anchor, edit.path);
-  }
-  const std::vector<File> old_files = load_files(now.layout.root, baseline);
-  const Json before = dump(*now.layout.program, old_files);
-  const Json after = dump(*now.layout.program, load_files(now.layout.root, change.edits));
+          edit.skeleton ? Contents{} : starting_text(registration, change.main_file, edit.path);
+  const std::vector<File> old_files = load_files(node.layout.root, baseline);
+  const Json before = dump(*node.layout.program, old_files);
+  const Json after = dump(*node.layout.program, load_files(node.layout.root, change.edits));
 
   const Strings cri = cri_key(version_of(after));
   std::vector<Strings> ours{cri + default_key(), cri + Strings{"enable_cdi"}};
   for (const Handler& handler : registration.handlers)
     ours.push_back(cri + handlers_key() + Strings{handler.name});
-  // Declared by us, the built-in handler's zero values are no longer spelled out.
-  if (now.whole_tables && value_at(effective_cri(old_files, true), handlers_key()).empty())
+  // Once we declare the built-in handler, the dump no longer spells out its zero values.
+  if (node.last_table_wins && value_at(effective_cri(old_files, true), handlers_key()).empty())
     ours.push_back(cri + handlers_key() + Strings{"runc"});
-  require_same_but(before, after, ours, "containerd");
+  check_only_ours_changed(before, after, ours, "containerd");
   if (!cri_disabled) check_handlers(value_at(after, cri), registration, false);
 }
 
 }  // namespace
 
 Change register_with_containerd(const Registration& asked) {
-  const Situation now = survey(asked);
-  const Layout& layout = now.layout;
+  const Node node = inspect_node(asked);
+  const Layout& layout = node.layout;
   Registration registration = asked;
-  Change change{.anchor = layout.root};
+  Change change{.main_file = layout.root};
 
-  Editor root{Syntax::toml, now.root_text.value_or(""), layout.root};
+  Editor root{Syntax::toml, node.root_text.value_or(""), layout.root};
   FileEdit root_edit{.path = layout.root, .before = read_engine_file(layout.root)};
-  if (root.document().empty()) root.set({"version"}, now.version);
-  if (!now.root_text) root_edit.skeleton = root.text();
+  if (root.document().empty()) root.set({"version"}, node.version);
+  if (!node.root_text) root_edit.skeleton = root.text();
   root_edit.after = root.text();
 
   if (layout.drop_in.empty()) {
-    const Json cri = effective_cri(load_files(layout.root, {root_edit}), now.whole_tables);
+    const Json cri = cri_after(node, {root_edit});
     change.default_program = default_program_of(cri);
-    root.set(cri_key(now.version), our_settings(registration, cri, now.version, now.whole_tables));
+    root.set(cri_key(node.version), our_settings(node, registration, cri));
+    root_edit.after = root.text();
   } else {
-    if (!is_imported(now, root_edit) && !layout.is_k0s) {
+    if (!is_imported(node, root_edit) && !layout.is_k0s) {
       if (layout.root_is_generated)
         throw Error{fmt::format("{} is generated at every start and does not import {}",
                                 printable(layout.root), printable(layout.drop_in)),
@@ -330,24 +318,23 @@ Change register_with_containerd(const Registration& asked) {
                imports_of({layout.root, root.text()}) + Strings{import_for(layout.drop_in)});
     }
     root_edit.after = root.text();
-    registration = add_drop_in(now, asked, root_edit, change);
+    registration = add_drop_in(node, asked, root_edit, change);
   }
-  root_edit.after = root.text();
   change.edits.push_back(root_edit);
 
   std::vector<File> files = load_files(layout.root, change.edits);
   if (layout.is_k0s)
     files.push_back({layout.drop_in, (change.edits.end() - 2)->after.value_or("")});
-  const Json cri = effective_cri(files, now.whole_tables);
-  for (const File& file : files) check_keys(file);
-  check_versions(files, now.version);
-  check_handlers(cri, registration, now.whole_tables && now.release.has_value());
+  const Json cri = effective_cri(files, node.last_table_wins);
+  for (const File& file : files) check_key_spelling(file);
+  check_versions(files, node.version);
+  check_handlers(cri, registration, node.last_table_wins && node.release.has_value());
   const bool cri_disabled = cri_is_disabled(files);
   if (cri_disabled)
     change.warnings.emplace_back(
         "disabled_plugins turns CRI off, so Kubernetes cannot use the handler");
   if (layout.program && !layout.is_k0s)
-    check_with_containerd(now, registration, change, cri_disabled);
+    check_with_containerd(node, registration, change, cri_disabled);
   else
     change.warnings.emplace_back(
         "containerd itself has not checked the result; --executable-path names it");

@@ -6,15 +6,12 @@
 #include <nlohmann/json.hpp>
 
 #include "common/confined_root.hpp"
-#include "common/error.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
-#include "engines/handlers.hpp"
 
 namespace nvshim::engines::containerd {
 namespace {
 
-constexpr const char* usual_root = "/etc/containerd/config.toml";
 constexpr auto distribution_roots = std::to_array<const char*>(
     {"/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
      "/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
@@ -25,7 +22,7 @@ std::string choose_root(const Registration& registration) {
   // Beside Docker there are two containerds, and pods run on the distribution's.
   for (const char* root : distribution_roots)
     if (exists(root)) return root;
-  return usual_root;
+  return containerd_config;
 }
 
 // Recent releases of k3s and RKE2 import a folder beside the file that they generate.
@@ -61,7 +58,7 @@ Layout find_layout(const Registration& registration) {
   const std::string text = read_engine_file(layout.root).value_or("");
   const bool is_microk8s = exists(folder + "/containerd-template.toml");
   if (is_microk8s) {
-    // It has no drop-ins, but fills in this plain TOML file at each start.
+    // MicroK8s has no drop-ins, but fills in this plain TOML file at each start.
     layout.root = folder + "/containerd-template.toml";
     layout.drop_in = registration.drop_in.value_or("");
   } else if (cut(text, "k0s_managed=true")) {
@@ -79,13 +76,12 @@ Layout find_layout(const Registration& registration) {
   return layout;
 }
 
-Json document_of(const File& file) { return Editor{Syntax::toml, file.text, file.path}.document(); }
+Json document_of(const File& file) { return parse_document(Syntax::toml, file.text, file.path); }
 
 Strings imports_of(const File& file) {
   const Json imports = value_at(document_of(file), {"imports"});
   if (imports.is_null()) return {};
-  if (!imports.is_array() || !std::all_of(imports.begin(), imports.end(),
-                                          [](const Json& item) { return item.is_string(); }))
+  if (!imports.is_array() || !std::ranges::all_of(imports, &Json::is_string))
     throw Error{printable(file.path) + ": imports is not a list of strings",
                 Remedy{"correct the file"}};
   return imports;
@@ -128,7 +124,7 @@ Strings cri_key(int version) {
                                     : "io.containerd.cri.v1.runtime"};
 }
 
-Json effective_cri(const std::vector<File>& files, bool whole_tables) {
+Json effective_cri(const std::vector<File>& files, bool last_table_wins) {
   const int version = version_of(document_of(files.at(0)));
   Json cri = Json::object();
   for (const File& file : files) {
@@ -139,15 +135,22 @@ Json effective_cri(const std::vector<File>& files, bool whole_tables) {
         version > 2 && table.is_null() && older.is_object())
       table = {{"containerd", older}};
     if (!table.is_object()) continue;
-    if (whole_tables) cri = Json::object();
+    if (last_table_wins) cri = Json::object();
     merge_into(cri, table);
   }
   return cri;
 }
 
+bool cri_is_disabled(const std::vector<File>& files) {
+  return std::ranges::any_of(files, [](const File& file) {
+    const Json disabled = value_at(document_of(file), {"disabled_plugins"});
+    return contains(disabled, "cri") || contains(disabled, cri_key(2)[1]);
+  });
+}
+
 std::optional<Version> release_of(const std::string& program) {
-  // As in "containerd github.com/containerd/containerd/v2 v2.1.9+k3s1 COMMIT".
-  for (std::string word : split_list(ask_engine(program, {"--version"}), ' ')) {
+  // It prints "containerd github.com/containerd/containerd/v2 v2.1.9+k3s1 COMMIT".
+  for (std::string word : split_list(run_engine(program, {"--version"}), ' ')) {
     if (word.starts_with('v')) word.erase(0, 1);
     if (contains(word, '.'))
       if (auto release = Version::parse(word.substr(0, word.find_first_not_of("0123456789."))))
@@ -157,17 +160,17 @@ std::optional<Version> release_of(const std::string& program) {
 }
 
 Json dump(const std::string& program, const std::vector<File>& files) {
-  const Stage stage;
+  StagingFolder staging;
   Strings imports;
   for (std::size_t i = files.size(); i-- > 0;) {
     Editor file{Syntax::toml, files[i].text, files[i].path};
     file.erase({"imports"});
     if (i == 0 && !imports.empty()) file.set({"imports"}, imports);
     imports.insert(imports.begin(),
-                   stage.put(fmt::format("{}-{}", i, base_name(files[i].path)), file.text()));
+                   staging.write(fmt::format("{}-{}", i, base_name(files[i].path)), file.text()));
   }
   Json report = document_of(
-      {"containerd's dump", ask_engine(program, {"--config", imports.at(0), "config", "dump"})});
+      {"containerd's dump", run_engine(program, {"--config", imports.at(0), "config", "dump"})});
   report.erase("imports");
   return report;
 }

@@ -1,23 +1,20 @@
 // Registering with CRI-O, by a drop-in or by hooks.d.
 #include <nlohmann/json.hpp>
 
-#include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/paths.hpp"
-#include "common/process.hpp"
 #include "engines/handlers.hpp"
 
 namespace nvshim::engines {
 namespace {
 
-constexpr const char* usual_drop_in = "/etc/crio/crio.conf.d/99-nvidia.toml";
-
 Strings crio_handlers_key() { return {"crio", "runtime", "runtimes"}; }
 Strings crio_default_key() { return {"crio", "runtime", "default_runtime"}; }
 
-// The root, then every file in the folder, whatever its name ends in. `text` stands in for `path`.
-std::vector<File> load_files(const std::string& root, const std::string& folder,
-                             const std::string& path, const Contents& text) {
+// CRI-O reads the root and then every file in the folder, whatever its name ends in. `text` stands
+// in for the file at `path`.
+std::vector<File> load_crio_files(const std::string& root, const std::string& folder,
+                                  const std::string& path, const Contents& text) {
   Strings paths;
   for (const std::string& name : list_folder(folder))
     if (!is_folder(join_path(folder, name))) paths.push_back(join_path(folder, name));
@@ -32,28 +29,28 @@ std::vector<File> load_files(const std::string& root, const std::string& folder,
 Json merged(const std::vector<File>& files) {
   Json all = Json::object();
   for (const File& file : files)
-    merge_into(all, Editor{Syntax::toml, file.text, file.path}.document());
+    merge_into(all, parse_document(Syntax::toml, file.text, file.path));
   return all;
 }
 
-Json report(const std::string& program, const Strings& arguments) {
-  return Editor{Syntax::toml, ask_engine(program, arguments), "CRI-O's report"}.document();
+Json read_report(const std::string& program, const Strings& arguments) {
+  return parse_document(Syntax::toml, run_engine(program, arguments), "CRI-O's report");
 }
 
-Json report_on(const std::string& program, const std::vector<File>& files) {
-  const Stage root;
-  const Stage drop_ins;
+Json report_on_files(const std::string& program, const std::vector<File>& files) {
+  StagingFolder root;
+  StagingFolder drop_ins;
   for (std::size_t i = 1; i < files.size(); ++i)
-    drop_ins.put(base_name(files[i].path), files[i].text);
-  return report(program, {"--config", root.put("crio.conf", files[0].text), "--config-dir",
-                          drop_ins.path(), "config"});
+    drop_ins.write(base_name(files[i].path), files[i].text);
+  return read_report(program, {"--config", root.write("crio.conf", files[0].text), "--config-dir",
+                               drop_ins.path(), "config"});
 }
 
-// The name and settings of the handler that ours copy. Only the daemon knows a built-in one, which
-// no file spells out.
-std::pair<std::string, Json> own_default(const Registration& registration, const Json& files,
-                                         const std::optional<std::string>& program,
-                                         Strings& warnings) {
+// Returns the name and settings of the handler that ours copy. Only the daemon knows a built-in
+// one, which no file spells out.
+std::pair<std::string, Json> default_handler_of(const Registration& registration, const Json& files,
+                                                const std::optional<std::string>& program,
+                                                Strings& warnings) {
   const auto default_in = [](const Json& settings) {
     std::string name = text_at(settings, crio_default_key());
     if (name.empty() || name.starts_with("nvidia")) name = "crun";
@@ -62,14 +59,14 @@ std::pair<std::string, Json> own_default(const Registration& registration, const
   auto known = default_in(files);
   if (!known.second.empty() || !program || !registration.ask_running_engine) return known;
   try {
-    Json running = report(*program, {"status", "config"});
+    Json running = read_report(*program, {"status", "config"});
     // Its default may be one that we set.
     if (std::ranges::count(registration.handlers, text_at(running, crio_default_key()),
                            &Handler::name))
       running["crio"]["runtime"]["default_runtime"] = known.first;
     return default_in(running);
   } catch (const Error& error) {
-    if (!registration.may_go_unanswered) throw;
+    if (!registration.falls_back_on_files) throw;
     warnings.push_back(error.cause() + "; going by its files alone");
     return known;
   }
@@ -79,17 +76,16 @@ std::pair<std::string, Json> own_default(const Registration& registration, const
 
 Json crio_settings() {
   const std::string root = crio_config;
-  return merged(load_files(root, root + ".d", root, read_engine_file(root)));
+  return merged(load_crio_files(root, root + ".d", root, read_engine_file(root)));
 }
 
 Change register_with_crio(const Registration& registration) {
-  const std::string root =
-      absolute_path(registration.config.empty() ? crio_config : registration.config);
-  const std::string drop_in = registration.drop_in.value_or(usual_drop_in);
+  const std::string root = main_file_of(registration, crio_config);
+  const std::string drop_in = registration.drop_in.value_or(crio_drop_in);
   const std::string folder = drop_in.empty() ? root + ".d" : parent_path(drop_in);
   const std::string path = drop_in.empty() ? root : drop_in;
   const auto program = engine_program(registration, "crio");
-  Change change{.anchor = root};
+  Change change{.main_file = root};
 
   FileEdit edit{.path = path, .before = read_engine_file(path)};
   Contents start = starting_text(registration, root, path);
@@ -98,7 +94,7 @@ Change register_with_crio(const Registration& registration) {
     start.reset();
     edit.skeleton = "";
   }
-  const std::vector<File> old_files = load_files(root, folder, path, start);
+  const std::vector<File> old_files = load_crio_files(root, folder, path, start);
   for (const File& file : old_files)
     check_letter_case(
         merged({file}), file.path,
@@ -106,7 +102,8 @@ Change register_with_crio(const Registration& registration) {
          "crio.runtime.runtimes.*.runtime_type", "crio.runtime.runtimes.*.monitor_path"});
   const Json settings = merged(old_files);
   const Json handlers = value_at(settings, crio_handlers_key());
-  const auto [default_name, model] = own_default(registration, settings, program, change.warnings);
+  const auto [default_name, model] =
+      default_handler_of(registration, settings, program, change.warnings);
   if (model.contains("runtime_path"))
     change.default_program = text_at(model, {"runtime_path"});
   else if (default_name == text_at(settings, crio_default_key()))
@@ -131,21 +128,23 @@ Change register_with_crio(const Registration& registration) {
   edit.after = file.text();
   change.edits.push_back(edit);
 
-  const std::vector<File> new_files = load_files(root, folder, path, edit.after);
+  const std::vector<File> new_files = load_crio_files(root, folder, path, edit.after);
+  const Json result = merged(new_files);
   for (const auto& [name, runtime] : registration.handlers)
-    if (text_at(merged(new_files), crio_handlers_key() + Strings{name, "runtime_path"}) != runtime)
+    if (text_at(result, crio_handlers_key() + Strings{name, "runtime_path"}) != runtime)
       throw Error{
           fmt::format("a later file in {} would hide the handler {}, so nothing was changed",
                       printable(folder), printable(name)),
           Remedy{"give --drop-in-config a name that sorts last"}};
   if (!registration.default_handler.empty() &&
-      text_at(merged(new_files), crio_default_key()) != registration.default_handler)
+      text_at(result, crio_default_key()) != registration.default_handler)
     throw Error{
         fmt::format("a later file in {} would override default_runtime, so nothing was changed",
                     printable(folder)),
         Remedy{"take that setting out of it"}};
   if (program)
-    require_same_but(report_on(*program, old_files), report_on(*program, new_files), ours, "CRI-O");
+    check_only_ours_changed(report_on_files(*program, old_files),
+                            report_on_files(*program, new_files), ours, "CRI-O");
   else
     change.warnings.emplace_back(
         "CRI-O itself has not checked the result; --executable-path names it");
@@ -155,18 +154,17 @@ Change register_with_crio(const Registration& registration) {
 }
 
 Change unregister_from_crio(const Registration& registration) {
-  const std::string root =
-      absolute_path(registration.config.empty() ? crio_config : registration.config);
+  const std::string root = main_file_of(registration, crio_config);
   Change change = undo(root);
   for (const FileEdit& edit : change.edits) {
     const std::string folder = edit.path == root ? root + ".d" : parent_path(edit.path);
-    const std::vector<File> files = load_files(root, folder, edit.path, edit.after);
+    const std::vector<File> files = load_crio_files(root, folder, edit.path, edit.after);
     const Json settings = merged(files);
     if (const std::string name = text_at(settings, crio_default_key());
         !contains(Strings{"", "runc", "crun"}, name) &&
         value_at(settings, crio_handlers_key() + Strings{name}).is_null())
-      refuse_to_orphan(name, "default_runtime");
-    if (const auto program = engine_program(registration, "crio")) report_on(*program, files);
+      throw missing_default_handler(name, "default_runtime");
+    if (const auto program = engine_program(registration, "crio")) report_on_files(*program, files);
   }
   return change;
 }

@@ -11,7 +11,7 @@ namespace nvshim::engines {
 namespace {
 
 constexpr std::size_t context = 3;
-// Past this many cells, the lines between a common start and end are shown as all replaced.
+// Past this many cells no table is built, and the diff may be longer than it need be.
 constexpr std::size_t largest_table = std::size_t{1} << 24;
 
 struct Line {
@@ -20,7 +20,7 @@ struct Line {
 };
 using Lines = std::span<const std::string_view>;
 
-// Each with its newline.
+// Each line keeps its newline.
 std::vector<std::string_view> lines_of(std::string_view text) {
   std::vector<std::string_view> lines;
   for (; !text.empty(); text.remove_prefix(lines.back().size()))
@@ -28,14 +28,14 @@ std::vector<std::string_view> lines_of(std::string_view text) {
   return lines;
 }
 
-// By the longest common subsequence.
+// Marks each line as kept, removed or added, by the longest common subsequence.
 std::vector<Line> align(Lines old_lines, Lines new_lines) {
   std::vector<Line> result;
-  for (; !old_lines.empty() && !new_lines.empty() && old_lines[0] == new_lines[0];
-       new_lines = new_lines.subspan(1)) {
-    result.push_back({' ', old_lines[0]});
-    old_lines = old_lines.subspan(1);
-  }
+  const auto [old_rest, new_rest] = std::ranges::mismatch(old_lines, new_lines);
+  for (const std::string_view line : Lines{old_lines.begin(), old_rest})
+    result.push_back({' ', line});
+  old_lines = {old_rest, old_lines.end()};
+  new_lines = {new_rest, new_lines.end()};
   const std::size_t width = new_lines.size() + 1;
   const bool fits = (old_lines.size() + 1) * width <= largest_table;
   std::vector<std::uint16_t> common(fits ? (old_lines.size() + 1) * width : 0);

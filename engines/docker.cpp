@@ -1,34 +1,28 @@
 // Registering with Docker, in daemon.json.
 #include <nlohmann/json.hpp>
 
-#include "common/error.hpp"
-#include "common/process.hpp"
 #include "engines/handlers.hpp"
 
 namespace nvshim::engines {
 namespace {
 
-std::string config_of(const Registration& registration) {
-  return absolute_path(registration.config.empty() ? docker_config : registration.config);
-}
-
-void check(const Registration& registration, Change& change) {
+void check_with_docker(const Registration& registration, Change& change) {
   const std::string text = change.edits.at(0).after.value_or("{}");
-  const Json document = Editor{Syntax::json, text, change.anchor}.document();
+  const Json document = parse_document(Syntax::json, text, change.main_file);
   // Built-in runtimes are runc and containerd's shims, whose names have dots.
   if (const std::string name = text_at(document, {"default-runtime"});
       !name.empty() && name != "runc" && !contains(name, '.') &&
       value_at(document, {"runtimes", name}).is_null())
-    refuse_to_orphan(name, "default-runtime");
+    throw missing_default_handler(name, "default-runtime");
 
   const auto dockerd = engine_program(registration, "dockerd");
-  if (!dockerd || !cut(ask_engine(*dockerd, {"--help"}), "--validate")) {
+  if (!dockerd || !cut(run_engine(*dockerd, {"--help"}), "--validate")) {
     change.warnings.emplace_back(
         "Docker itself has not checked the result; that takes dockerd 23 or later");
     return;
   }
-  const Stage stage;
-  ask_engine(*dockerd, {"--validate", "--config-file", stage.put("daemon.json", text)});
+  StagingFolder staging;
+  run_engine(*dockerd, {"--validate", "--config-file", staging.write("daemon.json", text)});
 }
 
 }  // namespace
@@ -36,8 +30,8 @@ void check(const Registration& registration, Change& change) {
 Change register_with_docker(const Registration& registration) {
   if (!registration.drop_in.value_or("").empty())
     throw Error{"Docker has no drop-in files", Remedy{"leave out --drop-in-config"}};
-  const std::string path = config_of(registration);
-  Change change{.anchor = path};
+  const std::string path = main_file_of(registration, docker_config);
+  Change change{.main_file = path};
   FileEdit edit{.path = path, .syntax = Syntax::json, .before = read_engine_file(path)};
   Editor file{Syntax::json, starting_text(registration, path, path).value_or(""), path};
   check_letter_case(file.document(), path, {"default-runtime", "features", "runtimes.*.path"});
@@ -48,7 +42,7 @@ Change register_with_docker(const Registration& registration) {
     if (name == "runc")
       throw Error{"Docker reserves the runtime name runc", Remedy{"choose another"}};
     if (file.get({"runtimes", name}).is_null()) file.set({"runtimes", name, "args"}, Json::array());
-    // Docker refuses a runtime that has both.
+    // Docker refuses a runtime that has both a path and a runtimeType.
     if (!file.get({"runtimes", name, "runtimeType"}).is_null())
       throw Error{
           fmt::format("{} has a runtime {} with a runtimeType", printable(path), printable(name)),
@@ -61,14 +55,26 @@ Change register_with_docker(const Registration& registration) {
   edit.after = file.text();
   change.edits.push_back(edit);
 
-  check(registration, change);
+  check_with_docker(registration, change);
   return change;
 }
 
 Change unregister_from_docker(const Registration& registration) {
-  Change change = undo(config_of(registration));
-  if (!change.is_empty()) check(registration, change);
+  Change change = undo(main_file_of(registration, docker_config));
+  if (!change.is_empty()) check_with_docker(registration, change);
   return change;
+}
+
+std::optional<Change> docker_default_reset(const Change& change) {
+  if (change.is_empty()) return std::nullopt;
+  FileEdit edit = change.edits.at(0);
+  Editor file{Syntax::json, edit.before.value_or(""), edit.path};
+  const Editor changed{Syntax::json, edit.after.value_or(""), edit.path};
+  if (file.get({"default-runtime"}).is_null() || !changed.get({"default-runtime"}).is_null())
+    return std::nullopt;
+  file.set({"default-runtime"}, "runc");
+  edit.after = file.text();
+  return Change{.main_file = change.main_file, .edits = {edit}};
 }
 
 }  // namespace nvshim::engines

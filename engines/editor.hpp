@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <variant>
 
 #include "common/json.hpp"
 #include "common/text.hpp"
@@ -10,23 +11,29 @@ namespace nvshim::engines {
 
 enum class Syntax { toml, json };
 
+// Throws, naming the file and line, if the text is not valid.
+Json parse_document(Syntax syntax, const std::string& text, const std::string& name);
+
 class Editor {
  public:
-  // Throws, naming the file and line, if the text is not valid.
+  // Throws if the text is not valid.
   Editor(Syntax syntax, std::string text, std::string name);
 
   const std::string& text() const { return text_; }
   Json document() const;
-  // Null if it is not set.
+  // Returns null if the key is not set.
   Json get(const Strings& key) const;
+  // Returns `key` in the letter case that the file has for it.
+  Strings spelling_of(Strings key) const;
 
   // Each edit is checked by reading the result: it changes that key and nothing else, or throws.
   // A table is set member by member, and members that it does not mention stay.
   void set(const Strings& key, const Json& value);
+  // This spares its callers nlohmann/json.hpp, which is slow to compile.
+  void set_plain(const Strings& key, const std::variant<bool, std::string, Strings>& value);
   void erase(const Strings& key);
 
  private:
-  Json parse(const std::string& text) const;
   void accept_first_that_works(const Strings& candidates, const Json& wanted, const Strings& key);
 
   Syntax syntax_;
@@ -34,12 +41,12 @@ class Editor {
   std::string name_;
 };
 
-// The value at `key`, or null.
+// These return null, or something empty, if there is no value of that kind.
 Json value_at(const Json& document, const Strings& key);
-// The same if it is text, or else "".
 std::string text_at(const Json& document, const Strings& key);
+Strings member_names(const Json& object);
 Strings operator+(Strings key, const Strings& more);
-// The keys that two documents set differently. Order, nulls and empty tables do not count.
+// Lists the keys that two documents set differently. Order, nulls and empty tables do not count.
 Strings differing_keys(const Json& a, const Json& b);
 
 }  // namespace nvshim::engines

@@ -1,28 +1,39 @@
 #include "engines/handlers.hpp"
 
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "common/child.hpp"
-#include "common/error.hpp"
+#include "common/files.hpp"
+#include "common/paths.hpp"
 #include "common/process.hpp"
 #include "engines/toml_text.hpp"
 
 namespace nvshim::engines {
 
+Change register_with(const std::string& engine, const Registration& registration) {
+  if (engine == "containerd") return register_with_containerd(registration);
+  return engine == "crio" ? register_with_crio(registration) : register_with_docker(registration);
+}
+
+Change unregister_from(const std::string& engine, const Registration& registration) {
+  if (engine == "containerd") return unregister_from_containerd(registration);
+  if (engine == "crio") return unregister_from_crio(registration);
+  return unregister_from_docker(registration);
+}
+
 void merge_into(Json& earlier, const Json& later) {
-  if (!earlier.is_object() || !later.is_object()) {
+  if (earlier.is_object() && later.is_object())
+    for (const auto& [name, member] : later.items()) merge_into(earlier[name], member);
+  else
     earlier = later;
-    return;
-  }
-  for (const auto& [name, member] : later.get_ref<const Json::object_t&>())
-    merge_into(earlier[name], member);
 }
 
 void check_letter_case(const Json& document, const std::string& path, const Strings& keys) {
   if (!document.is_object()) return;
   for (const std::string_view key : keys) {
     const auto [first, rest] = cut(key, ".").value_or(std::pair{key, ""});
-    for (const auto& [name, member] : document.get_ref<const Json::object_t&>()) {
+    for (const auto& [name, member] : document.items()) {
       if (first == "*" || name == first) {
         if (!rest.empty()) check_letter_case(member, path, {std::string{rest}});
       } else if (equals_ignoring_case(name, first)) {
@@ -42,21 +53,27 @@ Json handler_to_copy(const Json& handlers, const std::string& default_name) {
   return Json::object();
 }
 
-Contents starting_text(const Registration& registration, const std::string& anchor,
-                       const std::string& path) {
-  return registration.replaces_earlier ? without_our_changes(anchor, path) : read_engine_file(path);
+std::string main_file_of(const Registration& registration, const std::string& usual) {
+  return absolute_path(registration.config.empty() ? usual : registration.config);
 }
 
-bool is_superseded(const Registration& registration, const std::string& anchor,
+Contents starting_text(const Registration& registration, const std::string& main_file,
+                       const std::string& path) {
+  return registration.replaces_earlier ? without_our_changes(main_file, path)
+                                       : read_engine_file(path);
+}
+
+bool is_superseded(const Registration& registration, const std::string& main_file,
                    const FileEdit& drop_in) {
-  return registration.replaces_earlier && drop_in.before && !is_on_record(anchor, drop_in.path) &&
+  return registration.replaces_earlier && drop_in.before &&
+         !is_on_record(main_file, drop_in.path) &&
          std::ranges::any_of(registration.handlers, [&](const Handler& handler) {
            return cut(*drop_in.before, handler.program).has_value();
          });
 }
 
 void back_up(const FileEdit& drop_in, const std::string& why, Change& change) {
-  const std::string backup = change.anchor + ".replaced-drop-in";
+  const std::string backup = change.main_file + ".replaced-drop-in";
   change.edits.push_back({.path = backup,
                           .before = read_engine_file(backup),
                           .after = drop_in.before,
@@ -65,10 +82,10 @@ void back_up(const FileEdit& drop_in, const std::string& why, Change& change) {
                                         printable(drop_in.path), why, printable(backup)));
 }
 
-void refuse_to_orphan(const std::string& default_name, const std::string& key) {
-  throw Error{fmt::format("the default runtime {} would have no handler, so nothing was changed",
-                          printable(default_name)),
-              Remedy{fmt::format("correct {} first", key)}};
+Error missing_default_handler(const std::string& default_name, const std::string& key) {
+  return Error{fmt::format("the default runtime {} would have no handler, so nothing was changed",
+                           printable(default_name)),
+               Remedy{fmt::format("correct {} first", key)}};
 }
 
 std::optional<std::string> engine_program(const Registration& registration,
@@ -81,7 +98,7 @@ std::optional<std::string> engine_program(const Registration& registration,
   return found;
 }
 
-std::string ask_engine(const std::string& program, const Strings& arguments) {
+std::string run_engine(const std::string& program, const Strings& arguments) {
   const Outcome outcome =
       run_program({program, arguments, {"PATH=" + join(program_folders(), ":")}});
   if (outcome.failure.empty()) return outcome.output;
@@ -91,8 +108,8 @@ std::string ask_engine(const std::string& program, const Strings& arguments) {
               Remedy{"correct that first; nothing was changed"}};
 }
 
-void require_same_but(const Json& before, const Json& after, const std::vector<Strings>& ours,
-                      const std::string& engine) {
+void check_only_ours_changed(const Json& before, const Json& after,
+                             const std::vector<Strings>& ours, const std::string& engine) {
   Strings changed = differing_keys(before, after);
   std::erase_if(changed, [&](const std::string& key) {
     return std::ranges::any_of(
@@ -103,6 +120,22 @@ void require_same_but(const Json& before, const Json& after, const std::vector<S
         fmt::format("{} says that the new files would also change {}, so nothing was changed",
                     engine, summarize(changed, 6)),
         Remedy{"give all its files one version, or edit the main file with --drop-in-config=''"}};
+}
+
+StagingFolder::StagingFolder() {
+  const std::string base = environment_variable("TMPDIR");
+  path_ = join_path(base.starts_with('/') ? base : "/tmp", "nvshim-XXXXXX");
+  if (!::mkdtemp(path_.data())) throw_errno("creating a folder like {}", printable(path_));
+}
+
+StagingFolder::~StagingFolder() {
+  for (const std::string& file : files_) ::unlink(file.c_str());
+  ::rmdir(path_.c_str());
+}
+
+std::string StagingFolder::write(const std::string& name, std::string_view contents) {
+  replace_file(files_.emplace_back(join_path(path_, name)), contents);
+  return files_.back();
 }
 
 }  // namespace nvshim::engines

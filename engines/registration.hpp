@@ -2,10 +2,6 @@
 // change; change.cpp carries it out.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "common/error.hpp"
 #include "engines/change.hpp"
 
@@ -25,13 +21,13 @@ struct Registration {
   bool enable_cdi = false;
   Strings passed_annotations;  // patterns that containerd is to pass on to the handlers
   bool ask_running_engine = false;
-  bool may_go_unanswered = false;  // the files then stand in for the running engine
+  bool falls_back_on_files = false;  // if the running engine does not answer
   // This is the whole registration, not an addition. It replaces our earlier ones, and a drop-in
   // that NVIDIA's installer left for the same programs.
   bool replaces_earlier = false;
 };
 
-// A file that only its owner can change, and what to add to it.
+// This is thrown for a file that only its owner can change, with the lines to add to it.
 struct ManualEdit : Error {
   ManualEdit(const Error& error, std::string to_add) : Error{error}, lines{std::move(to_add)} {}
   std::string lines;
@@ -42,21 +38,17 @@ struct ManualEdit : Error {
 Change register_with(const std::string& engine, const Registration& registration);
 Change unregister_from(const std::string& engine, const Registration& registration);
 
-Change register_with_containerd(const Registration& asked);
-Change register_with_crio(const Registration& registration);
-Change register_with_docker(const Registration& registration);
-Change unregister_from_containerd(const Registration& registration);
-Change unregister_from_crio(const Registration& registration);
-Change unregister_from_docker(const Registration& registration);
-
+inline constexpr const char* containerd_config = "/etc/containerd/config.toml";
 inline constexpr const char* containerd_drop_in = "/etc/containerd/conf.d/99-nvidia.toml";
 inline constexpr const char* crio_config = "/etc/crio/crio.conf";
+inline constexpr const char* crio_drop_in = "/etc/crio/crio.conf.d/99-nvidia.toml";
 inline constexpr const char* docker_config = "/etc/docker/daemon.json";
 
-// What CRI-O's usual files say, merged.
+// If the change takes default-runtime out of Docker's file, this returns one that sets it to runc.
+std::optional<Change> docker_default_reset(const Change& change);
+// Returns what CRI-O's usual files say, merged.
 Json crio_settings();
-
-// The hooks.d file that has CRI-O and Podman run the prestart hook.
+// Returns the hooks.d file that has CRI-O and Podman run the prestart hook.
 std::string oci_hook_text(const std::string& hook_program);
 
 }  // namespace nvshim::engines

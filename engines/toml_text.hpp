@@ -9,7 +9,7 @@
 namespace nvshim::engines {
 
 std::string toml_key(const Strings& key);
-// On one line.
+// The result is one line, with any table in it inline.
 std::string toml_value(const Json& value);
 
 // `wanted` is the whole document after the edit. The plainest way comes first; which ones are valid
@@ -17,7 +17,7 @@ std::string toml_value(const Json& value);
 Strings toml_ways_to_set(const std::string& text, const Strings& key, const Json& wanted);
 std::string toml_without(const std::string& text, const Strings& key, const Json& wanted);
 
-// Without the headers that have nothing below them and that `original` does not have.
-std::string toml_without_new_empty_tables(std::string text, const std::string& original);
+// Removes the headers that have nothing below them and that `original` does not have.
+std::string toml_without_new_empty_tables(const std::string& text, const std::string& original);
 
 }  // namespace nvshim::engines

@@ -1,13 +1,10 @@
 // Changing the engine's configuration and restarting it, without leaving it down.
 #pragma once
 
-#include "engines/registration.hpp"
+#include "installer/daemon.hpp"
 #include "installer/host_view.hpp"
-#include "installer/restart.hpp"
 
 namespace nvshim::installer {
-
-using namespace engines;
 
 class Engine {
  public:
@@ -20,26 +17,17 @@ class Engine {
   void unregister_handlers() const;
 
  private:
-  // A failure to restart, and whether the engine then runs on the old files.
-  struct FailedRestart {
-    std::string cause;
-    Failure still_down;
-  };
-
-  Registration registration(bool as_default) const;
-  void apply(const Change& change, const Expected& expected, std::string_view occasion) const;
-  // These need the host's root as ours.
-  std::optional<FailedRestart> try_out(const Change& change, const Expected& expected,
-                                       bool was_pending) const;
-  void write(const Change& change) const;
+  void apply(const engines::Change& change, const Expected& expected,
+             std::string_view occasion) const;
+  void write(const engines::Change& change) const;
 
   const Settings& settings_;
   HostView host_;
   Daemon daemon_;
-  // A file that exists from before the engine's files change until it is known to run on them, so
+  // This file exists from before the engine's files change until it is known to run on them, so
   // that the next installer finishes what a killed one began.
   std::string pending_mark_;
-  Change planned_;
+  engines::Change planned_;
 };
 
 }  // namespace nvshim::installer

@@ -9,13 +9,12 @@
 #include "common/confined_root.hpp"
 #include "common/mountinfo.hpp"
 #include "common/paths.hpp"
-#include "common/text.hpp"
 
 namespace nvshim::installer {
 namespace {
 
-// The host paths that a bind mount may have come from. The table gives its place in its own file
-// system, which the host may have mounted anywhere.
+// Returns the host paths that a bind mount may have come from. The table gives its place in its own
+// file system, which the host may have mounted anywhere.
 Strings mount_origins(const std::string& folder, const std::string& host_root) {
   const std::vector<MountEntry> mounts = parse_mountinfo(read_own_mountinfo());
   Strings origins;
@@ -30,52 +29,20 @@ Strings mount_origins(const std::string& folder, const std::string& host_root) {
   return origins;
 }
 
-}  // namespace
-
-HostView::HostView(const Settings& settings)
-    : config{settings.config_here}, drop_in{settings.drop_in_here}, socket{settings.socket_here} {
-  if (settings.host_root.empty()) return;
-  host_root_ = settings.host_root;
-  // A /tmp of our own holds the files that the engine checks, and folders with no known place.
-  if (::unshare(CLONE_NEWNS) < 0 ||
-      ::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) < 0 ||
-      ::mount("tmpfs", join_path(host_root_, "tmp").c_str(), "tmpfs", MS_NOSUID | MS_NODEV,
-              "mode=0700") < 0) {
-    Error error = errno_error(errno, "preparing a view of " + printable(host_root_));
-    error.suggest("run the installer in a privileged container");
-    throw Error{error};
-  }
-  ::unsetenv("TMPDIR");
-
-  const std::string drop_in_folder = parent_path(settings.drop_in_on_host);
-  Strings config_folders{parent_path(drop_in_folder), "/etc/containerd", "/etc/crio",
-                         "/etc/docker"};
-  for (const std::string& file : settings.source_files)
-    config_folders.push_back(
-        parent_path(file.starts_with(host_root_ + "/") ? file.substr(host_root_.size()) : file));
-  config = place(config, config_folders, "config");
-  socket = place(socket, {}, "socket");
-  if (drop_in.empty()) return;
-  drop_in = place(drop_in, {drop_in_folder}, "drop-in");
-  if (drop_in.starts_with("/tmp/drop-in/") && settings.engine == "containerd")
-    throw Error{
-        fmt::format("cannot tell where {} is on the host, so containerd could not import it",
-                    printable(settings.drop_in_here)),
-        Remedy{"mount its folder, and set RUNTIME_DROP_IN_CONFIG_HOST_PATH"}};
-}
-
-std::string HostView::place(const std::string& here, const Strings& likely_places,
-                            const std::string& spare_name) const {
-  const std::string folder = parent_path(here);
+// Mounts the folder of `file` where the host has it, or else at /tmp/`spare_name`. Returns the
+// file's path in the view.
+std::string mount_in_view(const std::string& host_root, const std::string& file,
+                          const Strings& likely_places, const std::string& spare_name) {
+  const std::string folder = parent_path(file);
   struct stat mounted {};
   // It may lie below a folder that has been placed already.
-  if (::stat(folder.c_str(), &mounted) < 0) return here;
+  if (::stat(folder.c_str(), &mounted) < 0) return file;
 
-  const ConfinedRoot host{host_root_};
+  const ConfinedRoot host{host_root};
   const std::string spare = "/tmp/" + spare_name;
   std::string found = spare;
-  // The last that fits is taken.
-  Strings candidates = mount_origins(folder, host_root_);
+  // The last candidate that fits is taken.
+  Strings candidates = mount_origins(folder, host_root);
   candidates.push_back(folder);
   append(candidates, likely_places);
   for (const std::string& candidate : candidates)
@@ -90,25 +57,56 @@ std::string HostView::place(const std::string& here, const Strings& likely_place
   if (!is_in_place &&
       ::mount(folder.c_str(), target_path.c_str(), nullptr, MS_BIND | MS_REC, nullptr) < 0)
     throw_errno("placing {} at {}", printable(folder), printable(found));
-  return join_path(found, base_name(here));
+  return join_path(found, base_name(file));
 }
 
-void HostView::visit(const std::function<void()>& work) const {
-  if (host_root_.empty()) return work();
+}  // namespace
+
+HostView prepare_host_view(const Settings& settings) {
+  const std::string& root = settings.host_root;
+  HostView view{root, *settings.registration, settings.mounted_socket};
+  if (root.empty()) return view;
+  // A /tmp of our own holds the files that the engine checks, and folders with no known place.
+  if (::unshare(CLONE_NEWNS) < 0 ||
+      ::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) < 0 ||
+      ::mount("tmpfs", join_path(root, "tmp").c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") <
+          0)
+    throw Error{errno_error(errno, "preparing a view of " + printable(root)).cause(),
+                Remedy{"run the installer in a privileged container"}};
+  ::unsetenv("TMPDIR");
+
+  const std::string drop_in_folder = parent_path(settings.drop_in);
+  Strings config_folders{parent_path(drop_in_folder), "/etc/containerd", "/etc/crio",
+                         "/etc/docker"};
+  for (const std::string& file : settings.source_files)
+    config_folders.push_back(
+        parent_path(file.starts_with(root + "/") ? file.substr(root.size()) : file));
+  view.registration.config =
+      mount_in_view(root, view.registration.config, config_folders, "config");
+  view.socket = mount_in_view(root, view.socket, {}, "socket");
+  const std::string drop_in = view.registration.drop_in.value_or("");
+  if (drop_in.empty()) return view;
+  view.registration.drop_in = mount_in_view(root, drop_in, {drop_in_folder}, "drop-in");
+  if (view.registration.drop_in->starts_with("/tmp/drop-in/") && settings.engine == "containerd")
+    throw Error{
+        fmt::format("cannot tell where {} is on the host, so containerd could not import it",
+                    printable(drop_in)),
+        Remedy{"mount its folder, and set RUNTIME_DROP_IN_CONFIG_HOST_PATH"}};
+  return view;
+}
+
+void HostView::run(const std::function<void()>& work) const {
+  if (root.empty()) return work();
   const Fd own_root{::open("/", O_PATH | O_CLOEXEC)};
-  if (::chroot(host_root_.c_str()) < 0 || ::chdir("/") < 0)
-    throw_errno("entering {}", printable(host_root_));
-  const auto leave = [&] {
-    if (::fchdir(own_root.get()) < 0 || ::chroot(".") < 0)
-      throw_errno("leaving {}", printable(host_root_));
-  };
+  if (::chroot(root.c_str()) < 0 || ::chdir("/") < 0) throw_errno("entering {}", printable(root));
+  std::exception_ptr failure;
   try {
     work();
   } catch (...) {
-    leave();
-    throw;
+    failure = std::current_exception();
   }
-  leave();
+  if (::fchdir(own_root.get()) < 0 || ::chroot(".") < 0) throw_errno("leaving {}", printable(root));
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace nvshim::installer

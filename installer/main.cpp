@@ -16,7 +16,7 @@
 namespace nvshim::installer {
 namespace {
 
-// Held until we exit, however we do.
+// The kernel holds the lock until we exit, however we do.
 Fd lock_pid_file(const std::string& path) {
   make_folders(parent_path(path));
   while (true) {
@@ -34,8 +34,8 @@ Fd lock_pid_file(const std::string& path) {
   }
 }
 
-// These wait until we are ready for them, so that none can stop us between a change and its check.
-Fd hold_stop_signals() {
+// The signals wait until we read them, so that none can stop us between a change and its check.
+Fd block_stop_signals() {
   sigset_t signals{};
   for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM})
     ::sigaddset(&signals, signal);
@@ -53,13 +53,8 @@ void wait_for(const Fd& stop) {
 
 void install_and_wait(const Settings& settings, const Fd& stop) {
   std::optional<Engine> engine;
-  if (settings.registers_handlers) engine.emplace(settings);
-
-  // The config comes first, or the programs would start without it.
-  install_config(settings, engine ? engine->low_level_runtime() : std::nullopt);
-  install_programs(settings);
-  if (settings.writes_spec) install_management_spec(settings);
-  if (!settings.hook_file.empty()) install_hook_file(settings);
+  if (settings.registration) engine.emplace(settings);
+  install_toolkit(settings, engine ? engine->low_level_runtime() : std::nullopt);
   if (engine) engine->register_handlers();
   remove_leftovers(settings);
   log::info("installed in " + printable(settings.toolkit_folder));
@@ -79,11 +74,11 @@ void install_and_wait(const Settings& settings, const Fd& stop) {
 int install(const commands::Arguments& args) {
   const Settings settings = read_settings(args);
   ::umask(022);
-  const Fd stop = hold_stop_signals();
+  const Fd stop = block_stop_signals();
   const Fd lock = lock_pid_file(settings.pid_file);
   try {
     install_and_wait(settings, stop);
-  } catch (const ManualEdit& edit) {
+  } catch (const engines::ManualEdit& edit) {
     commands::print(edit.lines);
     throw;
   }

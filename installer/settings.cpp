@@ -11,12 +11,9 @@
 #include "common/paths.hpp"
 #include "config/keys.hpp"
 #include "driver/options.hpp"
-#include "engines/registration.hpp"
 #include "planner/nvidia.hpp"
 
 namespace nvshim::installer {
-
-using namespace engines;
 namespace {
 
 using commands::Arguments;
@@ -25,32 +22,32 @@ struct EngineDefaults {
   std::string_view name, config, drop_in, socket;
 };
 
-constexpr auto engines = std::to_array<EngineDefaults>({
-    {"docker", docker_config, "", "/var/run/docker.sock"},
-    {"containerd", "/etc/containerd/config.toml", containerd_drop_in,
+constexpr auto engine_defaults = std::to_array<EngineDefaults>({
+    {"docker", engines::docker_config, "", "/var/run/docker.sock"},
+    {"containerd", engines::containerd_config, engines::containerd_drop_in,
      "/run/containerd/containerd.sock"},
-    {"crio", crio_config, "/etc/crio/crio.conf.d/99-nvidia.toml", "/var/run/crio/crio.sock"},
+    {"crio", engines::crio_config, engines::crio_drop_in, "/var/run/crio/crio.sock"},
 });
 
 // These options have the names of the config keys that they set.
+constexpr std::string_view copied = "Copied to config.toml";
 constexpr auto config_options = std::to_array<commands::Option>({
-    {"nvidia-container-runtime.mode", "MODE", "Copied to config.toml",
-     "NVIDIA_CONTAINER_RUNTIME_MODE"},
-    {"nvidia-container-runtime.modes.cdi.default-kind", "KIND", "Likewise",
+    {"nvidia-container-runtime.mode", "MODE", copied, "NVIDIA_CONTAINER_RUNTIME_MODE"},
+    {"nvidia-container-runtime.modes.cdi.default-kind", "KIND", copied,
      "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND"},
-    {"nvidia-container-runtime.modes.cdi.annotation-prefixes", "LIST", "Likewise",
+    {"nvidia-container-runtime.modes.cdi.annotation-prefixes", "LIST", copied,
      "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_ANNOTATION_PREFIXES"},
-    {"nvidia-container-runtime.runtimes", "LIST", "Likewise; default: the engine's own, runc, crun",
+    {"nvidia-container-runtime.runtimes", "LIST",
+     "Copied to config.toml; default: the engine's own, runc, crun",
      "NVIDIA_CONTAINER_RUNTIME_RUNTIMES"},
-    {"nvidia-container-runtime.log-level", "LEVEL", "Copied to config.toml",
-     "NVIDIA_CONTAINER_RUNTIME_LOG_LEVEL"},
-    {"nvidia-container-runtime.debug", "FILE", "Likewise", "NVIDIA_CONTAINER_RUNTIME_DEBUG"},
-    {"nvidia-container-cli.debug", "FILE", "Likewise", "NVIDIA_CONTAINER_CLI_DEBUG"},
-    {"nvidia-container-runtime-hook.skip-mode-detection", "", "Likewise; on unless false",
-     "NVIDIA_CONTAINER_RUNTIME_HOOK_SKIP_MODE_DETECTION"},
-    {"accept-nvidia-visible-devices-envvar-when-unprivileged", "", "Likewise",
+    {"nvidia-container-runtime.log-level", "LEVEL", copied, "NVIDIA_CONTAINER_RUNTIME_LOG_LEVEL"},
+    {"nvidia-container-runtime.debug", "FILE", copied, "NVIDIA_CONTAINER_RUNTIME_DEBUG"},
+    {"nvidia-container-cli.debug", "FILE", copied, "NVIDIA_CONTAINER_CLI_DEBUG"},
+    {"nvidia-container-runtime-hook.skip-mode-detection", "",
+     "Copied to config.toml; on unless false", "NVIDIA_CONTAINER_RUNTIME_HOOK_SKIP_MODE_DETECTION"},
+    {"accept-nvidia-visible-devices-envvar-when-unprivileged", "", copied,
      "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"},
-    {"accept-nvidia-visible-devices-as-volume-mounts", "", "Likewise",
+    {"accept-nvidia-visible-devices-as-volume-mounts", "", copied,
      "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"},
 });
 
@@ -95,35 +92,38 @@ std::string path_or_none(const Arguments& args, std::string_view option,
   return args.value(option, otherwise).empty() ? "" : path(args, option, otherwise);
 }
 
-void read_host_root(const Arguments& args, Settings& settings) {
+std::string host_root(const Arguments& args) {
   const std::string root = path_or_none(args, "host-root", "/host");
   require_valid(root.empty() || is_folder(root) || !args.has("host-root"), args, "host-root",
                 "mount the host's / there");
-  if (root != "/" && is_folder(root)) settings.host_root = root;
+  return root != "/" && is_folder(root) ? root : "";
 }
 
 void read_driver(const Arguments& args, Settings& settings) {
   settings.driver_root = path(args, "driver-root", "/run/nvidia/driver");
-  settings.driver_root_here = path(args, "driver-root-ctr-path", settings.driver_root);
+  settings.mounted_driver_root = path(args, "driver-root-ctr-path", settings.driver_root);
   settings.dev_root = path(args, "dev-root", settings.driver_root);
-  settings.dev_root_here = path(
-      args, "dev-root-ctr-path",
-      settings.dev_root == settings.driver_root ? settings.driver_root_here : settings.dev_root);
+  const bool is_one_root = settings.dev_root == settings.driver_root;
+  settings.mounted_dev_root = path(args, "dev-root-ctr-path",
+                                   is_one_root ? settings.mounted_driver_root : settings.dev_root);
+  // A driver root that has no nodes leaves them to the host's /dev.
   if (!args.has("dev-root") && !args.has("dev-root-ctr-path") && settings.driver_root != "/" &&
-      is_folder(settings.driver_root_here) && !driver::holds_nodes(settings.driver_root_here)) {
+      is_folder(settings.mounted_driver_root) &&
+      !driver::holds_nodes(settings.mounted_driver_root)) {
     settings.dev_root = "/";
-    settings.dev_root_here = settings.host_root.empty() ? "/" : settings.host_root;
+    settings.mounted_dev_root = settings.host_root.empty() ? "/" : settings.host_root;
   }
   settings.writes_spec = is_on(args, "cdi-enabled");
   settings.creates_nodes = choice(args, "create-device-nodes", {"control", "none"}) == "control";
   settings.spec_folder = path(args, "cdi-output-dir", "/var/run/cdi");
   settings.spec_kind = args.value("cdi-kind", planner::management_kind);
   require_valid(cdi::is_valid_kind(settings.spec_kind), args, "cdi-kind", "write vendor/class");
-  require(!settings.writes_spec ||
-              (is_folder(settings.driver_root_here) && is_folder(settings.dev_root_here)),
-          fmt::format("the driver is not mounted at {} and {}",
-                      printable(settings.driver_root_here), printable(settings.dev_root_here)),
-          "correct DRIVER_ROOT_CTR_PATH and DEV_ROOT_CTR_PATH");
+  require(
+      !settings.writes_spec ||
+          (is_folder(settings.mounted_driver_root) && is_folder(settings.mounted_dev_root)),
+      fmt::format("the driver is not mounted at {} and {}", printable(settings.mounted_driver_root),
+                  printable(settings.mounted_dev_root)),
+      "correct DRIVER_ROOT_CTR_PATH and DEV_ROOT_CTR_PATH");
 }
 
 void read_config(const Arguments& args, Settings& settings) {
@@ -157,23 +157,23 @@ void read_config(const Arguments& args, Settings& settings) {
       "set CDI_ENABLED=true and leave CDI_KIND alone, or choose another default kind");
 }
 
-// The first source that loads wins, and files always do.
+// The first source that loads wins, and a file always loads.
 void read_sources(const Arguments& args, Settings& settings) {
   Strings sources = args.list("config-source");
   if (sources.empty()) sources = {"command", "file"};
-  settings.asks_running_engine = sources.front() == "command";
+  settings.registration->ask_running_engine = sources.front() == "command";
   for (const std::string& source : sources) {
     require_valid(source == "command" || source == "file" || source.starts_with("file=/"), args,
                   "config-source", "use command, file or file=PATH");
-    if (source != "command") settings.falls_back_on_files = true;
+    if (source != "command") settings.registration->falls_back_on_files = true;
     if (const auto file = cut(source, "=")) settings.source_files.emplace_back(file->second);
   }
 }
 
 void read_restart(const Arguments& args, Settings& settings) {
-  const std::string mode = choice(args, "restart-mode",
-                                  settings.engine == "crio" ? Strings{"systemd", "none"}
-                                                            : Strings{"signal", "systemd", "none"});
+  Strings modes{"signal", "systemd", "none"};
+  if (settings.engine == "crio") std::erase(modes, "signal");
+  const std::string mode = choice(args, "restart-mode", modes);
   settings.restart_mode = mode == "signal"    ? RestartMode::signal
                           : mode == "systemd" ? RestartMode::systemd
                                               : RestartMode::none;
@@ -182,32 +182,42 @@ void read_restart(const Arguments& args, Settings& settings) {
   settings.restart_timeout = std::chrono::seconds{seconds};
 }
 
-void read_handlers(const Arguments& args, Settings& settings) {
-  settings.registers_handlers = true;
-  const EngineDefaults& usual = *std::ranges::find(engines, settings.engine, &EngineDefaults::name);
-  settings.config_here = path(args, "config", usual.config);
-  settings.executable = args.value("executable-path");
-  settings.socket_here = path(args, "socket", usual.socket);
+std::vector<engines::Handler> handlers_for(const std::string& name, const std::string& folder) {
+  const std::string runtime = join_path(folder, "nvidia-container-runtime");
+  // Naming one of the two fixed handlers only chooses the default.
+  return {{name == "nvidia-cdi" || name == "nvidia-legacy" ? "nvidia" : name, runtime},
+          {"nvidia-cdi", runtime + ".cdi"},
+          {"nvidia-legacy", runtime + ".legacy"}};
+}
+
+void read_registration(const Arguments& args, Settings& settings) {
+  const auto& usual = *std::ranges::find(engine_defaults, settings.engine, &EngineDefaults::name);
+  settings.registration = engines::Registration{.config = path(args, "config", usual.config),
+                                                .executable = args.value("executable-path"),
+                                                .replaces_earlier = true};
+  engines::Registration& registration = *settings.registration;
+  settings.mounted_socket = path(args, "socket", usual.socket);
   if (!usual.drop_in.empty()) {
-    settings.drop_in_here = path_or_none(args, "drop-in-config", usual.drop_in);
-    settings.drop_in_on_host = path(args, "drop-in-config-host-path", usual.drop_in);
+    registration.drop_in = path_or_none(args, "drop-in-config", usual.drop_in);
+    settings.drop_in = path(args, "drop-in-config-host-path", usual.drop_in);
     require(!settings.host_root.empty() || !args.has("drop-in-config-host-path") ||
-                settings.drop_in_on_host == settings.drop_in_here,
+                settings.drop_in == registration.drop_in,
             "RUNTIME_DROP_IN_CONFIG has another path on the host, but the host is not mounted",
             "mount the host's / at HOST_ROOT_MOUNT");
   }
   read_sources(args, settings);
   read_restart(args, settings);
 
-  settings.handler_name = args.value("runtime-name", "nvidia");
-  require_valid(cdi::is_valid_device_name(settings.handler_name) &&
-                    settings.handler_name != "runc" && settings.handler_name != "crun",
-                args, "runtime-name", "use a plain name of its own");
-  settings.sets_default = is_on(args, "set-as-default", true);
-  settings.enables_engine_cdi = is_on(args, "enable-cdi-in-runtime", settings.writes_spec);
+  const std::string name = settings.handler_name = args.value("runtime-name", "nvidia");
+  require_valid(cdi::is_valid_device_name(name) && name != "runc" && name != "crun", args,
+                "runtime-name", "use a plain name of its own");
+  registration.handlers = handlers_for(name, settings.toolkit_folder);
+  if (is_on(args, "set-as-default", true)) registration.default_handler = name;
+  registration.enable_cdi =
+      is_on(args, "enable-cdi-in-runtime", settings.writes_spec) && settings.engine != "crio";
   for (const std::string& prefix :
        args.list("nvidia-container-runtime.modes.cdi.annotation-prefixes"))
-    append_new(settings.passed_annotations, prefix + "*");
+    append_new(registration.passed_annotations, prefix + "*");
 }
 
 void read_engine(const Arguments& args, Settings& settings) {
@@ -216,7 +226,7 @@ void read_engine(const Arguments& args, Settings& settings) {
     settings.hook_file = join_path(path(args, "hooks-dir", "/usr/share/containers/oci/hooks.d"),
                                    args.value("hook-filename", "oci-nvidia-hook.json"));
   else
-    read_handlers(args, settings);
+    read_registration(args, settings);
 }
 
 // The engine's files and the spec name the programs by this path. An engine starts even if they
@@ -271,9 +281,10 @@ std::vector<commands::Option> options() {
       {"no-daemon,n", "", "Exit once installed, and clean nothing up", "NO_DAEMON"},
       {"driver-root", "FOLDER", "The driver, on the host; default: /run/nvidia/driver",
        "NVIDIA_DRIVER_ROOT,DRIVER_ROOT"},
-      {"driver-root-ctr-path", "FOLDER", "The same, as mounted here", "DRIVER_ROOT_CTR_PATH"},
+      {"driver-root-ctr-path", "FOLDER", "The driver, as mounted here", "DRIVER_ROOT_CTR_PATH"},
       {"dev-root", "FOLDER", "Where the driver's /dev is, on the host", "NVIDIA_DEV_ROOT,DEV_ROOT"},
-      {"dev-root-ctr-path", "FOLDER", "The same, as mounted here", "DEV_ROOT_CTR_PATH"},
+      {"dev-root-ctr-path", "FOLDER", "The driver's /dev root, as mounted here",
+       "DEV_ROOT_CTR_PATH"},
       {"cdi-enabled,enable-cdi", "", "Write the management spec", "CDI_ENABLED,ENABLE_CDI"},
       {"cdi-output-dir", "FOLDER", "Default: /var/run/cdi", "CDI_OUTPUT_DIR"},
       {"cdi-kind", "KIND", "Default: management.nvidia.com/gpu", "CDI_KIND"},
@@ -283,7 +294,7 @@ std::vector<commands::Option> options() {
       {"config", "FILE", "The engine's main file, as mounted here",
        "RUNTIME_CONFIG,CONTAINERD_CONFIG,DOCKER_CONFIG"},
       {"drop-in-config", "FILE", "Our drop-in, as mounted here", "RUNTIME_DROP_IN_CONFIG"},
-      {"drop-in-config-host-path", "FILE", "The same, on the host",
+      {"drop-in-config-host-path", "FILE", "Our drop-in, on the host",
        "RUNTIME_DROP_IN_CONFIG_HOST_PATH"},
       {"config-source", "LIST",
        "Of command, file and file=PATH; the version is always the main file's",
@@ -326,7 +337,7 @@ Settings read_settings(const Arguments& args) {
       join_path(path(args, "toolkit-install-dir", "/usr/local/nvidia"), "toolkit");
   settings.pid_file = path(args, "pid-file", "/run/nvidia/toolkit/toolkit.pid");
   settings.waits = !is_on(args, "no-daemon");
-  read_host_root(args, settings);
+  settings.host_root = host_root(args);
   read_driver(args, settings);
   read_config(args, settings);
   if (is_on(args, "enable-nri-plugin"))

@@ -6,22 +6,23 @@
 
 #include "common/commands.hpp"
 #include "config/config.hpp"
+#include "engines/registration.hpp"
 #include "installer/nri/plugin.hpp"
 
 namespace nvshim::installer {
 
 enum class RestartMode { signal, systemd, none };
 
-// A path "here" is as the installer's own container has it mounted.
+// A `mounted_` path is the one in the installer's own container, and any other is the host's.
 struct Settings {
-  std::string toolkit_folder;  // the same here and on the host
+  std::string toolkit_folder;  // It has the same path in both.
   std::string pid_file;
   bool waits = true;
 
   std::string driver_root;
-  std::string driver_root_here;
+  std::string mounted_driver_root;
   std::string dev_root;
-  std::string dev_root_here;
+  std::string mounted_dev_root;
   bool creates_nodes = true;
   bool writes_spec = false;
   std::string spec_folder;
@@ -29,38 +30,30 @@ struct Settings {
 
   std::string host_root;  // empty if we run on the host itself
 
-  // At most one of these three is set.
-  bool registers_handlers = false;
+  // At most one of these three is set. The registration's paths are the mounted ones.
+  std::optional<engines::Registration> registration;
   std::string hook_file;
   std::optional<nri::Settings> nri;
 
-  // For registering handlers.
+  // These go with a registration.
   std::string engine;  // docker, containerd or crio
-  std::string config_here;
-  std::string drop_in_here;
-  std::string drop_in_on_host;
+  std::string handler_name;
+  std::string drop_in;
   Strings source_files;
-  bool asks_running_engine = false;
-  bool falls_back_on_files = false;
-  std::string executable;
-  std::string socket_here;
+  std::string mounted_socket;
   RestartMode restart_mode = RestartMode::none;
   std::chrono::seconds restart_timeout{};
-  std::string handler_name;
-  bool sets_default = true;
-  bool enables_engine_cdi = false;
-  Strings passed_annotations;
 
   config::Config config;
-  bool has_runtimes = false;  // config.runtimes was args
+  bool has_runtimes = false;  // The user has set config.runtimes.
 };
 
 std::vector<commands::Option> options();
 // Refuses settings that can never work, and says which.
 Settings read_settings(const commands::Arguments& args);
-// Such a refusal, for checks that come before any change.
+// Refuses the settings unless `works`. It is for checks that come before any change.
 void require(bool works, const std::string& problem, const std::string& remedy);
-// `path`, or the closest folder above it that exists.
+// Returns `path`, or the closest folder above it that exists.
 std::string nearest_folder(std::string path);
 
 }  // namespace nvshim::installer

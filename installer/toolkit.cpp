@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "cdi-lib/validate.hpp"
 #include "cdi-lib/write.hpp"
@@ -13,30 +12,26 @@
 #include "driver/generate.hpp"
 #include "driver/prepare.hpp"
 #include "driver/transform.hpp"
-#include "engines/editor.hpp"
-#include "engines/registration.hpp"
 
 namespace nvshim::installer {
-
-using namespace engines;
 namespace {
 
 constexpr std::size_t largest_program = 256 * mebibyte;
 
-// Helpers first, so that no program is ever there without them.
+// The helpers come first, so that no program is ever there without them.
 constexpr auto programs = std::to_array<const char*>(
     {"nvshim-nvml-probe", "nvidia-cdi-hook", "nvidia-container-runtime-hook",
      "nvidia-container-cli", "nvidia-ctk", "nvidia-container-runtime.cdi",
      "nvidia-container-runtime.legacy", "nvidia-container-runtime"});
 
-void put(const std::string& path, const std::string& contents, mode_t mode) {
+void write_if_changed(const std::string& path, const std::string& contents, mode_t mode) {
   make_folders(parent_path(path));
   if (read_file_if_present(path, largest_program) != contents)
     replace_file(path, contents, {.mode_if_new = mode, .durable = true});
 }
 
-// The engine's own comes first. If that is not known, running containers are safest with the
-// earlier choice.
+// The engine's own runtime comes first. If that is not known, running containers are safest with
+// the earlier choice.
 Strings low_level_runtimes(const std::optional<std::string>& engine_runtime,
                            const std::string& config_path) {
   Strings runtimes;
@@ -50,13 +45,11 @@ Strings low_level_runtimes(const std::optional<std::string>& engine_runtime,
   return runtimes;
 }
 
-}  // namespace
-
 void install_programs(const Settings& settings) {
   const std::string& folder = settings.toolkit_folder;
   for (const char* name : programs)
-    put(join_path(folder, name),
-        read_file(join_path(parent_path(own_path()), name), largest_program), 0755);
+    write_if_changed(join_path(folder, name),
+                     read_file(join_path(parent_path(own_path()), name), largest_program), 0755);
   replace_link_at(Fd{::open(folder.c_str(), O_PATH | O_CLOEXEC)}, "nvidia-container-toolkit",
                   "nvidia-container-runtime-hook");
 }
@@ -66,17 +59,16 @@ void install_config(const Settings& settings, const std::optional<std::string>& 
   config::Config config = settings.config;
   if (!settings.has_runtimes) config.runtimes = low_level_runtimes(engine_runtime, path);
 
-  Editor file{Syntax::toml, "", path};
+  engines::Editor file{engines::Syntax::toml, "", path};
   const config::Config defaults;
   for (const config::ConfigKey& key : config::config_keys())
     if (const auto value = config::value_of(config, key); value != config::value_of(defaults, key))
-      std::visit([&](const auto& held) { file.set(split_list(key.full_name(), '.'), held); },
-                 value);
-  put(path,
-      "# The installer rewrites this file. Keep the site's own settings in "
-      "config.toml.d/*.toml.\n" +
-          file.text(),
-      0644);
+      file.set_plain(split_list(key.full_name(), '.'), value);
+  write_if_changed(path,
+                   "# The installer rewrites this file. Keep the site's own settings in "
+                   "config.toml.d/*.toml.\n" +
+                       file.text(),
+                   0644);
   make_folders(path + ".d");
 }
 
@@ -86,8 +78,8 @@ void install_management_spec(const Settings& settings) {
       .mode = "management",
       .vendor = kind[0],
       .device_class = kind[1],
-      .options = {.root = settings.driver_root_here == "/" ? "" : settings.driver_root_here,
-                  .dev_root = settings.dev_root_here},
+      .options = {.root = settings.mounted_driver_root == "/" ? "" : settings.mounted_driver_root,
+                  .dev_root = settings.mounted_dev_root},
       .settings = {.hook_program = join_path(settings.toolkit_folder, "nvidia-cdi-hook")}};
   if (settings.creates_nodes && driver::Procfs{generation.options}.driver_version())
     for (const driver::Node& node : driver::NodeTable{generation.options}.control_nodes())
@@ -96,10 +88,10 @@ void install_management_spec(const Settings& settings) {
   // Nodes and files may be under different roots, and the hooks are under neither.
   cdi::Spec spec = driver::generate_spec(generation);
   cdi::Spec files = spec;
-  driver::transform_root(files, settings.driver_root_here, settings.driver_root,
+  driver::transform_root(files, settings.mounted_driver_root, settings.driver_root,
                          driver::Side::host);
   const std::vector<cdi::Hook> hooks = spec.edits.hooks;
-  driver::transform_root(spec, settings.dev_root_here, settings.dev_root, driver::Side::host);
+  driver::transform_root(spec, settings.mounted_dev_root, settings.dev_root, driver::Side::host);
   spec.edits.mounts = files.edits.mounts;
   spec.edits.hooks = hooks;
   make_folders(settings.spec_folder);
@@ -107,9 +99,17 @@ void install_management_spec(const Settings& settings) {
                cdi::format_spec(spec, cdi::Format::yaml));
 }
 
-void install_hook_file(const Settings& settings) {
-  put(settings.hook_file,
-      oci_hook_text(join_path(settings.toolkit_folder, "nvidia-container-runtime-hook")), 0644);
+}  // namespace
+
+void install_toolkit(const Settings& settings, const std::optional<std::string>& engine_runtime) {
+  // The config comes first, or the programs would start without it.
+  install_config(settings, engine_runtime);
+  install_programs(settings);
+  if (settings.writes_spec) install_management_spec(settings);
+  // CRI-O watches the folder of its hook files, so it needs no restart.
+  const std::string hook = join_path(settings.toolkit_folder, "nvidia-container-runtime-hook");
+  if (!settings.hook_file.empty())
+    write_if_changed(settings.hook_file, engines::oci_hook_text(hook), 0644);
 }
 
 void remove_half_written(const std::string& folder) {

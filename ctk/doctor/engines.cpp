@@ -57,10 +57,7 @@ void read_containerd(Engine& engine) {
   const bool is_2x = containerd::version_of(containerd::document_of(files[0])) > 2 ||
                      (engine.release && engine.release->first_part() >= 2);
   const Json cri = containerd::effective_cri(files, !is_2x && !layout.is_k0s);
-  for (const auto& file : files)
-    if (const Json off = value_at(containerd::document_of(file), {"disabled_plugins"});
-        contains(off, "cri") || contains(off, containerd::cri_key(2)[1]))
-      engine.takes_handlers = false;
+  engine.takes_handlers = !containerd::cri_is_disabled(files);
   const Json enable_cdi = value_at(cri, {"enable_cdi"});
   engine.injects_cdi =
       engine.takes_handlers && (enable_cdi.is_boolean() ? enable_cdi.get<bool>() : is_2x);

@@ -1,16 +1,26 @@
-#include "installer/nri/calls.hpp"
+#include <set>
 
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/versions.hpp"
-#include "installer/nri/devices.hpp"
+#include "installer/nri/plugin.hpp"
+#include "planner/nvidia.hpp"
 
 namespace nvshim::nri {
 namespace {
 
 constexpr std::string_view plugin_service = "nri.pkg.api.v1alpha1.Plugin";
-// Keeps the reply far below a frame's limit. Kubernetes allows 256 KiB of annotations in all.
+// This keeps the reply far below a frame's limit. Kubernetes allows 256 KiB of annotations in all.
 constexpr std::size_t max_adjustment_size = std::size_t{1} << 20;
+
+// The engine takes a repeated name for a conflict between plugins, and fails the container.
+Strings without_repeats(const Strings& names) {
+  Strings kept;
+  std::set<std::string_view> seen;
+  for (const std::string& name : names)
+    if (seen.insert(name).second) kept.push_back(name);
+  return kept;
+}
 
 std::string listed(Strings names) {
   for (std::string& name : names) name = printable(name);
@@ -46,28 +56,44 @@ std::string create_container(const NewContainer& container, const Settings& sett
   return adjustment;
 }
 
-Response dispatch(const Request& request, const Settings& settings) {
-  const auto& [service, method, payload] = request;
-  if (service == plugin_service) {
-    if (method == "Configure") return {.payload = configure(decode_configure(payload))};
-    if (method == "Synchronize") return {.payload = synchronize_reply(payload)};
-    if (method == "CreateContainer")
-      return {.payload = create_container(decode_create_container(payload), settings)};
-    if (method == "Shutdown" || method == "StateChange") return {};
-  }
-  return {.status = Status::unimplemented,
-          .message = fmt::format("no method {} in {}", printable(method), printable(service))};
-}
-
 }  // namespace
 
 Response answer(std::string_view request, const Settings& settings) {
   try {
-    return dispatch(decode_request(request), settings);
+    const auto [service, method, payload] = decode_request(request);
+    if (service == plugin_service) {
+      if (method == "Configure") return {.payload = configure(decode_configure(payload))};
+      if (method == "Synchronize") return {.payload = synchronize_reply(payload)};
+      if (method == "CreateContainer")
+        return {.payload = create_container(decode_create_container(payload), settings)};
+      if (method == "Shutdown" || method == "StateChange") return {};
+    }
+    return {.status = Status::unimplemented,
+            .message = fmt::format("no method {} in {}", printable(method), printable(service))};
   } catch (const Error& error) {
     log::warning(error.what());
     return {.status = Status::invalid_argument, .message = error.what()};
   }
+}
+
+Strings requested_devices(const NewContainer& container) {
+  const std::string prefix = "nvidia.cdi.k8s.io";
+  for (const std::string& key : {prefix + "/container." + container.name, prefix + "/pod", prefix})
+    if (const auto it = container.pod_annotations.find(key); it != container.pod_annotations.end())
+      return without_repeats(split_list(it->second));
+  return {};
+}
+
+Strings forbidden_devices(Strings devices, const std::string& pod_namespace,
+                          const Settings& settings) {
+  if (!pod_namespace.empty() && contains(settings.namespaces, pod_namespace)) return {};
+  std::erase_if(devices, [&](std::string_view device) {
+    // The name is not parsed in full: one that we find malformed may still suit the engine.
+    const std::string_view kind = device.substr(0, device.find('='));
+    if (kind == planner::management_kind || contains(settings.management_kinds, kind)) return false;
+    return settings.any_namespace || !planner::is_nvidia_kind(kind);
+  });
+  return devices;
 }
 
 bool ignores_cdi_devices(const EngineVersion& engine) {

@@ -1,35 +1,106 @@
 #include "installer/nri/plugin.hpp"
 
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <chrono>
+#include <span>
+
 #include "common/error.hpp"
 #include "common/log.hpp"
-#include "installer/nri/calls.hpp"
-#include "installer/nri/connection.hpp"
 
 namespace nvshim::nri {
 namespace {
 
-constexpr std::chrono::seconds registration_time{5};
+using Clock = std::chrono::steady_clock;
+using Deadline = std::optional<Clock::time_point>;
+
+constexpr std::chrono::seconds response_time{5};
 constexpr std::chrono::seconds redial_interval{2};
 
-Frame registration(const Settings& settings) {
-  const Request request{.service = "nri.pkg.api.v1alpha1.Runtime",
-                        .method = "RegisterPlugin",
-                        .payload = encode_registration(settings.name, settings.index)};
-  return {.channel = Channel::runtime, .stream = 1, .body = encode_request(request)};
+// Returns false if the deadline came first.
+bool poll_until(std::span<pollfd> watched, Deadline deadline) {
+  for (;;) {
+    int timeout = -1;
+    if (deadline) {
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(*deadline - Clock::now());
+      timeout = std::max(0, static_cast<int>(left.count()));
+    }
+    const int ready = ::poll(watched.data(), watched.size(), timeout);
+    if (ready >= 0) return ready > 0;
+    if (errno != EINTR) throw_errno("cannot wait for the engine");
+  }
 }
 
-void check_accepted(const Response& response) {
-  if (response.status != Status::ok)
-    throw Error{"the engine refused the plugin: " + printable(response.message),
-                Remedy{"check NRI_PLUGIN_INDEX, and see the engine's log"}};
+// The socket does not block, or connect would wait for ever on an engine that accepts nothing.
+Fd dial(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof address.sun_path)
+    throw Error{fmt::format("a socket's path must have 1 to {} bytes", sizeof address.sun_path - 1),
+                Remedy{"correct NRI_SOCKET"}};
+  path.copy(address.sun_path, path.size());
+  Fd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  if (!socket || ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) < 0)
+    throw_errno("cannot connect");
+  return socket;
 }
+
+// Waits up to `time` for `stop` to become readable.
+bool is_stopped(const Fd& stop, std::chrono::seconds time = {}) {
+  pollfd watched[] = {{.fd = stop.get(), .events = POLLIN}};
+  return poll_until(watched, Clock::now() + time);
+}
+
+// Sending and receiving give up quietly when stopped, and throw when the engine has gone or is
+// late.
+struct Connection {
+  Fd socket;
+  const Fd& stop;
+  FrameReader reader;
+
+  // Returns false if we are stopped.
+  bool wait_for(short event, Deadline deadline) const {
+    pollfd watched[] = {{.fd = stop.get(), .events = POLLIN},
+                        {.fd = socket.get(), .events = event}};
+    // The clock is read as well, or a peer that keeps sending would never be late.
+    if (!poll_until(watched, deadline) || (deadline && Clock::now() > *deadline))
+      throw Error{"the engine did not respond in time", Remedy{"see the engine's log"}};
+    return watched[0].revents == 0;
+  }
+
+  void send(const Frame& frame) const {
+    const std::string bytes = encode_frame(frame);
+    const auto deadline = Clock::now() + response_time;
+    for (std::string_view rest = bytes; !rest.empty() && wait_for(POLLOUT, deadline);) {
+      // SIGPIPE would end the installer, when the engine is only restarting.
+      const ssize_t sent = ::send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
+      if (sent < 0 && errno != EAGAIN && errno != EINTR) throw_errno("cannot write to the engine");
+      if (sent > 0) rest.remove_prefix(static_cast<std::size_t>(sent));
+    }
+  }
+
+  // Returns the frames that one read completes, which may be none.
+  std::vector<Frame> receive(Deadline deadline) {
+    if (!wait_for(POLLIN, deadline)) return {};
+    char buffer[65536];
+    const ssize_t size = ::read(socket.get(), buffer, sizeof buffer);
+    if (size == 0) throw Error{"the engine closed the connection"};
+    if (size > 0) return reader.feed({buffer, static_cast<std::size_t>(size)});
+    if (errno != EAGAIN && errno != EINTR) throw_errno("cannot read from the engine");
+    return {};
+  }
+};
 
 // Returns when stopped and throws when the connection ends. Sets `registered` on the way.
 void serve_connection(const Settings& settings, const Fd& stop, bool& registered) {
-  Connection connection{settings.socket, stop};
-  connection.send(registration(settings));
+  Connection connection{dial(settings.socket), stop};
+  const Request registration{.service = "nri.pkg.api.v1alpha1.Runtime",
+                             .method = "RegisterPlugin",
+                             .payload = encode_registration(settings.name, settings.index)};
+  connection.send({.channel = Channel::runtime, .stream = 1, .body = encode_request(registration)});
   // The engine's first call may overtake its reply to ours, so one loop handles both.
-  Deadline deadline = Clock::now() + registration_time;
+  Deadline deadline = Clock::now() + response_time;
   while (!is_stopped(stop)) {
     for (const Frame& frame : connection.receive(deadline)) {
       if (frame.channel == Channel::plugin && frame.type == FrameType::request) {
@@ -37,7 +108,9 @@ void serve_connection(const Settings& settings, const Fd& stop, bool& registered
                          .type = FrameType::response,
                          .body = encode_response(answer(frame.body, settings))});
       } else if (frame.channel == Channel::runtime && frame.type == FrameType::response) {
-        check_accepted(decode_response(frame.body));
+        if (const Response response = decode_response(frame.body); response.status != Status::ok)
+          throw Error{"the engine refused the plugin: " + printable(response.message),
+                      Remedy{"check NRI_PLUGIN_INDEX, and see the engine's log"}};
         registered = true;
         deadline.reset();
         log::info(fmt::format("registered the NRI plugin {}-{}", settings.index,

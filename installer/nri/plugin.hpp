@@ -1,22 +1,31 @@
 // The NRI plugin: it gives containers the CDI devices that their pod's annotations name.
+// plugin.cpp keeps the connection, and calls.cpp answers what comes over it.
 #pragma once
 
-#include <string>
-
 #include "common/fd.hpp"
-#include "common/text.hpp"
+#include "installer/nri/wire.hpp"
 
 namespace nvshim::nri {
 
 struct Settings {
-  std::string socket, index, name;  // the index has two digits
-  Strings namespaces;  // whose pods may ask for NVIDIA's kinds and the management kinds
+  std::string socket, index, name;  // The index has two digits.
+  Strings namespaces;  // Their pods may ask for NVIDIA's kinds and the management kinds.
   Strings management_kinds;
-  bool any_namespace = false;  // restrict only the management kinds
+  bool any_namespace = false;  // Only the management kinds are then restricted.
 };
 
 // Returns when `stop` becomes readable, without reading it. Throws if the first connection or
 // registration fails; after that it redials every 2 seconds.
 void serve(const Settings& settings, const Fd& stop);
+
+// A call that cannot be read gets an error status, which fails at most its own container.
+Response answer(std::string_view request, const Settings& settings);
+// The most specific annotation that is present counts, even an empty one.
+Strings requested_devices(const NewContainer& container);
+// Returns those of `devices` that a pod in that namespace may not have.
+Strings forbidden_devices(Strings devices, const std::string& pod_namespace,
+                          const Settings& settings);
+// Some engines accept the plugin and then ignore the devices that it names.
+bool ignores_cdi_devices(const EngineVersion& engine);
 
 }  // namespace nvshim::nri

@@ -1,6 +1,5 @@
 // What an engine sends to the NRI plugin.
-#include "installer/nri/calls.hpp"
-#include "installer/nri/frames.hpp"
+#include "installer/nri/plugin.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace nvshim::fuzz {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/config.hpp"
-#include "ctk/default_config.hpp"
+#include "ctk/commands.hpp"
 #include "engines/toml_text.hpp"
 #include "tests/unit/support.hpp"
 

@@ -4,9 +4,7 @@
 
 #include <future>
 
-#include "installer/nri/calls.hpp"
-#include "installer/nri/devices.hpp"
-#include "installer/nri/frames.hpp"
+#include "installer/nri/plugin.hpp"
 #include "tests/unit/support.hpp"
 
 namespace nvshim::nri {

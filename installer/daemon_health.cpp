@@ -1,50 +1,39 @@
-#include "installer/engine_health.hpp"
-
+// Asking the daemon for its status: Docker over HTTP, the others over CRI's gRPC.
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <array>
 #include <cstring>
-#include <functional>
 #include <nlohmann/json.hpp>
 #include <protozero/pbf_reader.hpp>
 
-#include "common/error.hpp"
-#include "common/fd.hpp"
-#include "common/json.hpp"
 #include "common/limits.hpp"
-#include "engines/editor.hpp"
+#include "installer/daemon.hpp"
 
 namespace nvshim::installer {
-
-using namespace engines;
 namespace {
 
-struct Reply {
-  bool connected = false;
-  std::string bytes;
-  pid_t sender = 0;
-};
-
 // Sends a request, and reads until the reply is whole, or the engine hangs up or falls silent.
-Reply exchange(const std::string& path, const std::string& request,
-               const std::function<bool(std::string_view bytes)>& is_whole) {
+// Notes in `health` whether it listens and who answers.
+std::string exchange(const std::string& path, const std::string& request, Health& health,
+                     const std::function<bool(std::string_view bytes)>& is_whole) {
   const Fd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
-  // The sender of the reply, not the socket's maker: under socket activation that is systemd.
+  // We ask who sends the reply, since under socket activation the socket's maker is systemd.
   const int on = 1;
-  const timeval patience{.tv_sec = 3};
+  const timeval timeout{.tv_sec = 3};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
   if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) < 0 ||
       ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0)
     return {};
 
-  Reply reply{.connected = true};
+  health.listens = true;
+  std::string reply;
   std::array<char, 16384> buffer{};
-  while (reply.bytes.size() < mebibyte && !is_whole(reply.bytes)) {
+  while (reply.size() < mebibyte && !is_whole(reply)) {
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
     iovec data{buffer.data(), buffer.size()};
     msghdr message{.msg_iov = &data,
@@ -57,14 +46,21 @@ Reply exchange(const std::string& path, const std::string& request,
         header && header->cmsg_type == SCM_CREDENTIALS) {
       ucred sender{};
       std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
-      reply.sender = std::max(reply.sender, sender.pid);
+      health.pid = std::max(health.pid, sender.pid);
     }
-    reply.bytes.append(buffer.data(), static_cast<std::size_t>(count));
+    reply.append(buffer.data(), static_cast<std::size_t>(count));
   }
+  health.answers = !reply.empty();
   return reply;
 }
 
-// Null if it is not JSON.
+// Returns the names in the table at `key`, if there is such a table.
+std::optional<Strings> handlers_at(const Json& document, const Strings& key) {
+  const Json table = engines::value_at(document, key);
+  return table.is_object() ? std::optional{engines::member_names(table)} : std::nullopt;
+}
+
+// Returns null if it is not JSON.
 Json json_in(std::string_view text) {
   try {
     return parse_json(text, RepeatedKeys::last_wins);
@@ -73,14 +69,7 @@ Json json_in(std::string_view text) {
   }
 }
 
-std::optional<Strings> member_names(const Json& object) {
-  if (!object.is_object()) return std::nullopt;
-  Strings names;
-  for (const auto& [name, member] : object.get_ref<const Json::object_t&>()) names.push_back(name);
-  return names;
-}
-
-// Just enough HTTP/2 for one gRPC call.
+// What follows is just enough HTTP/2 for one gRPC call.
 enum FrameType : char {
   data_frame = 0,
   headers_frame = 1,
@@ -120,7 +109,7 @@ std::string status_call() {
          frame(data_frame, end_stream, 1, verbose_request);
 }
 
-// What the call sent, once it has ended. One that fails ends with headers alone.
+// Returns the data of the reply once the call has ended. A call that fails has headers alone.
 std::optional<std::string> call_data(std::string_view reply) {
   std::string data;
   while (reply.size() >= frame_header_size) {
@@ -144,8 +133,7 @@ std::optional<Strings> handlers_in_status(std::string_view status) {
   try {
     for (protozero::pbf_reader info{status.data(), status.size()}; info.next(info_field, bytes);)
       if (protozero::pbf_reader entry = info.get_message(); entry.next(value_field, bytes))
-        if (auto names =
-                member_names(value_at(json_in(entry.get_string()), {"containerd", "runtimes"})))
+        if (auto names = handlers_at(json_in(entry.get_string()), {"containerd", "runtimes"}))
           return names;
   } catch (const protozero::exception&) {
     return std::nullopt;
@@ -155,29 +143,24 @@ std::optional<Strings> handlers_in_status(std::string_view status) {
 
 }  // namespace
 
-Health check_cri(const std::string& socket) {
-  const Reply reply = exchange(socket, status_call(),
-                               [](std::string_view bytes) { return call_data(bytes).has_value(); });
-  Health health{.listens = reply.connected, .answers = !reply.bytes.empty(), .pid = reply.sender};
-  const std::string data = call_data(reply.bytes).value_or("");
-  health.ready = data.size() >= message_header_size;
-  if (health.ready)
-    health.handlers = handlers_in_status(std::string_view{data}.substr(message_header_size));
-  return health;
-}
-
-Health check_docker(const std::string& socket) {
-  // In HTTP/1.0, the server hangs up after the reply.
-  const Reply reply =
-      exchange(socket, "GET /info HTTP/1.0\r\n\r\n", [](std::string_view) { return false; });
-  const auto head_and_body = cut(reply.bytes, "\r\n\r\n");
-  const Json info = json_in(head_and_body ? head_and_body->second : "");
-  Health health{.listens = reply.connected,
-                .answers = !reply.bytes.empty(),
-                .pid = reply.sender,
-                .handlers = member_names(value_at(info, {"Runtimes"})),
-                .default_handler = text_at(info, {"DefaultRuntime"})};
-  health.ready = health.handlers.has_value();
+Health Daemon::health() const {
+  Health health;
+  if (settings_.engine == "docker") {
+    // In HTTP/1.0, the server hangs up after the reply.
+    const std::string reply =
+        exchange(socket_, "GET /info HTTP/1.0\r\n\r\n", health, [](auto) { return false; });
+    const auto head_and_body = cut(reply, "\r\n\r\n");
+    const Json info = json_in(head_and_body ? head_and_body->second : "");
+    health.handlers = handlers_at(info, {"Runtimes"});
+    health.default_handler = engines::text_at(info, {"DefaultRuntime"});
+    health.ready = health.handlers.has_value();
+  } else {
+    const auto has_ended = [](std::string_view reply) { return call_data(reply).has_value(); };
+    const std::string data =
+        call_data(exchange(socket_, status_call(), health, has_ended)).value_or("");
+    health.ready = data.size() >= message_header_size;
+    if (health.ready) health.handlers = handlers_in_status(data.substr(message_header_size));
+  }
   return health;
 }
 

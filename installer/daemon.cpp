@@ -1,4 +1,4 @@
-#include "installer/restart.hpp"
+#include "installer/daemon.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -13,9 +13,6 @@
 namespace nvshim::installer {
 namespace {
 
-bool answers(const Health& health) { return health.answers; }
-bool is_ready(const Health& health) { return health.ready; }
-
 Outcome run_on_host(const std::string& name, const Strings& arguments) {
   const auto program = find_program(name, program_folders());
   if (!program) return {.failure = "is not on the host"};
@@ -23,7 +20,7 @@ Outcome run_on_host(const std::string& name, const Strings& arguments) {
   return run_program({*program, arguments, {"SYSTEMD_IGNORE_CHROOT=1"}, std::chrono::seconds{300}});
 }
 
-// The engine's stderr, if that is a file, positioned after what it has said so far.
+// Opens the engine's stderr, if that is a file, and skips what it has said so far.
 Fd open_log(pid_t pid) {
   const std::string path = fmt::format("/proc/{}/fd/2", pid);
   struct stat status {};
@@ -33,7 +30,7 @@ Fd open_log(pid_t pid) {
   return file;
 }
 
-// The most telling line of the engine's log, as the end of a sentence.
+// Returns the most telling line of the engine's log, as the end of a sentence.
 std::string last_complaint(const std::string& engine, const Fd& log) {
   std::string text(mebibyte, '\0');
   text.resize(
@@ -42,7 +39,7 @@ std::string last_complaint(const std::string& engine, const Fd& log) {
     text =
         run_on_host("journalctl", {"--unit", engine, "--lines", "300", "--output", "cat"}).output;
 
-  // By kind of line, since containerd always warns of the plugins that it skips.
+  // The last line alone will not do, since containerd always warns of the plugins that it skips.
   Strings lines = split_list(text, '\n');
   std::ranges::reverse(lines);
   for (const std::string& line : lines)
@@ -55,8 +52,8 @@ std::string last_complaint(const std::string& engine, const Fd& log) {
              : "; it said " + printable(lines.front());
 }
 
-// Empty if nothing is amiss.
-std::string shortfall(const Health& health, const Expected& expected) {
+// Returns "" if the engine is as expected.
+std::string health_problem(const Health& health, const Expected& expected) {
   if (!health.answers) return "does not answer";
   if (!health.ready) return "runs without CRI";
   if (!expected.handler.empty() && health.handlers && !contains(*health.handlers, expected.handler))
@@ -68,10 +65,6 @@ std::string shortfall(const Health& health, const Expected& expected) {
 }
 
 }  // namespace
-
-Health Daemon::health() const {
-  return settings_.engine == "docker" ? check_docker(socket_) : check_cri(socket_);
-}
 
 Health Daemon::wait_until(const std::function<bool(const Health&)>& test) const {
   const auto deadline = std::chrono::steady_clock::now() + settings_.restart_timeout;
@@ -88,10 +81,10 @@ void Daemon::check_can_restart(bool may_be_down) const {
   require(by_signal || find_program("systemctl", program_folders()),
           "RUNTIME_RESTART_MODE is systemd, but the host has no systemctl",
           "correct it or HOST_ROOT_MOUNT");
-  const Health now = may_be_down ? health() : wait_until(is_ready);
+  const Health now = may_be_down ? health() : wait_until(&Health::ready);
   require(may_be_down || now.ready,
-          fmt::format("{} {} at {}", settings_.engine, shortfall(now, {}),
-                      printable(settings_.socket_here)),
+          fmt::format("{} {} at {}", settings_.engine, health_problem(now, {}),
+                      printable(settings_.mounted_socket)),
           now.answers ? "correct RUNTIME and RUNTIME_SOCKET, or take CRI out of disabled_plugins"
                       : "correct RUNTIME and RUNTIME_SOCKET");
   require(!by_signal || !now.answers || now.pid > 1,
@@ -105,7 +98,7 @@ Failure Daemon::restart(const Expected& expected) const {
     return std::nullopt;
   }
   const bool by_signal = settings_.restart_mode == RestartMode::signal;
-  const Health before = by_signal ? wait_until(answers) : health();
+  const Health before = by_signal ? wait_until(&Health::answers) : health();
   const Fd log = open_log(before.pid);
   const auto failure = [&](const std::string& what) {
     return what + last_complaint(settings_.engine, log);
@@ -124,13 +117,14 @@ Failure Daemon::restart(const Expected& expected) const {
   }
 
   // SIGHUP reloads Docker. It ends containerd, and a supervisor starts another.
-  const auto amiss = [&](const Health& now) {
+  const auto problem_with = [&](const Health& now) {
     const bool is_old = by_signal && settings_.engine != "docker" && now.pid == before.pid;
-    return is_old ? "has not restarted" : shortfall(now, expected);
+    return is_old ? "has not restarted" : health_problem(now, expected);
   };
-  const std::string left = amiss(wait_until([&](const Health& now) { return amiss(now).empty(); }));
-  if (left.empty()) return std::nullopt;
-  return failure(fmt::format("after {} s it {}", settings_.restart_timeout.count(), left));
+  const std::string problem =
+      problem_with(wait_until([&](const Health& now) { return problem_with(now).empty(); }));
+  if (problem.empty()) return std::nullopt;
+  return failure(fmt::format("after {} s it {}", settings_.restart_timeout.count(), problem));
 }
 
 Failure Daemon::revive() const {
@@ -138,7 +132,7 @@ Failure Daemon::revive() const {
     // systemd gives up on a unit that keeps failing. Any other supervisor tries again by itself.
     for (const char* verb : {"reset-failed", "start"})
       run_on_host("systemctl", {verb, settings_.engine});
-    const Health now = wait_until(is_ready);
+    const Health now = wait_until(&Health::ready);
     if (now.ready) return std::nullopt;
     if (!now.answers) return "it does not answer";
   }

@@ -1,14 +1,18 @@
-// Restarting an engine, and knowing that it is back.
+// The engine's running daemon: asking whether it can start containers, and restarting it.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
-
-#include "installer/engine_health.hpp"
 #include "installer/settings.hpp"
 
 namespace nvshim::installer {
+
+struct Health {
+  bool listens = false;
+  bool answers = false;
+  pid_t pid = 0;       // of the process that answered, or 0 if that is outside our pid namespace
+  bool ready = false;  // It can start containers.
+  std::optional<Strings> handlers;  // if it lists them
+  std::string default_handler;      // Only Docker reports it.
+};
 
 // What an engine must report to count as back. An empty name asks for nothing.
 struct Expected {
@@ -19,21 +23,22 @@ struct Expected {
 // Why the engine is not ready, in its own words if it has any.
 using Failure = std::optional<std::string>;
 
-// The running engine. Use it with the host's root as ours.
+// Use it with the host's root as ours.
 class Daemon {
  public:
   Daemon(const Settings& settings, std::string socket)
       : settings_{settings}, socket_{std::move(socket)} {}
 
+  // Asks on the socket. That it listens proves little, as containerd starts even if CRI fails.
   Health health() const;
   // Throws unless we can both restart it and see that it is back.
   void check_can_restart(bool may_be_down) const;
   Failure restart(const Expected& expected) const;
-  // After a failed restart, once the old files are back.
+  // Starts the engine again after a failed restart, once the old files are back.
   Failure revive() const;
 
  private:
-  // The first state that passes `test`, or the last before time runs out.
+  // Returns the first state that passes `test`, or the last before time runs out.
   Health wait_until(const std::function<bool(const Health&)>& test) const;
 
   const Settings& settings_;
