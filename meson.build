@@ -25,6 +25,9 @@ if get_option('optimization') != '0'
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', language: 'cpp')
 
+# The installer's NRI plugin uses protozero, which is only headers and has no pkg-config file.
+cpp.has_header('protozero/pbf_reader.hpp', required: true)
+
 # Headers are included by their folder, as "common/error.hpp".
 root_inc = include_directories('.')
 

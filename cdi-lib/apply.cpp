@@ -44,6 +44,16 @@ void apply_nodes(const std::vector<DeviceNode>& nodes, oci::Spec& spec) {
 
 }  // namespace
 
+void Edits::append(const Edits& later) {
+  nvshim::append(env, later.env);
+  nvshim::append(device_nodes, later.device_nodes);
+  nvshim::append(net_devices, later.net_devices);
+  nvshim::append(mounts, later.mounts);
+  nvshim::append(hooks, later.hooks);
+  nvshim::append(additional_gids, later.additional_gids);
+  if (later.intel_rdt) intel_rdt = later.intel_rdt;
+}
+
 std::optional<DeviceNode> inspect_host_node(const std::string& path) {
   struct stat status {};
   if (::lstat(path.c_str(), &status) < 0) return std::nullopt;
@@ -60,12 +70,12 @@ std::optional<DeviceNode> inspect_host_node(const std::string& path) {
 }
 
 DeviceNode complete_from_host(DeviceNode node) {
-  const bool stands_alone = !node.type.empty() && (node.major != 0 || node.type == "p");
-  if (stands_alone && node.file_mode) return node;
+  const bool is_fully_specified = !node.type.empty() && (node.major != 0 || node.type == "p");
+  if (is_fully_specified && node.file_mode) return node;
 
   const std::optional<DeviceNode> host = inspect_host_node(node.path_on_host());
   if (host && !node.file_mode) node.file_mode = host->file_mode;
-  if (stands_alone) return node;
+  if (is_fully_specified) return node;
 
   if (!host)
     throw Error{fmt::format("the host has no device node {}", printable(node.path_on_host())),
@@ -84,7 +94,7 @@ DeviceNode complete_from_host(DeviceNode node) {
 }
 
 std::optional<oci::DeviceRule> device_rule(const DeviceNode& node) {
-  // For "none", no rule rather than an empty one, which runc refuses.
+  // "none" gets no rule, because runc refuses a rule with no access.
   if ((node.type != "b" && node.type != "c") || node.permissions == "none") return std::nullopt;
   return oci::DeviceRule{true, node.type, node.major, node.minor,
                          node.permissions.empty() ? "rwm" : node.permissions};

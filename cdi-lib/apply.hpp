@@ -1,4 +1,4 @@
-// Carrying CDI edits into an OCI spec.
+// Applying CDI edits to an OCI spec.
 #pragma once
 
 #include <optional>
@@ -9,17 +9,17 @@
 
 namespace nvshim::cdi {
 
-// The type, numbers and mode of the device node or FIFO at `path`. Links are not followed.
+// Describes the device node or FIFO at `path`, if there is one. Links are not followed.
 std::optional<DeviceNode> inspect_host_node(const std::string& path);
 
-// `node` with what it leaves out taken from the host's node. That must exist, unless `node` has a
-// type and a major of its own.
+// Fills in the type, numbers and mode that `node` leaves out, from the host's node. Throws if the
+// host has none, unless `node` has a type and a major of its own.
 DeviceNode complete_from_host(DeviceNode node);
 
-// The cgroup rule that lets a container use a complete node, if it needs and may have one.
+// Returns the cgroup rule for a complete node. A FIFO has none, nor do the permissions "none".
 std::optional<oci::DeviceRule> device_rule(const DeviceNode& node);
 
-// Idempotent: edits that the spec already holds leave it unmodified.
+// Edits that the spec already holds leave it unmodified. After an Error, it may hold some of them.
 void apply(const Edits& edits, oci::Spec& spec);
 
 }  // namespace nvshim::cdi

@@ -7,7 +7,7 @@ namespace {
 
 bool is_alphanumeric(char c) { return is_letter(c) || is_digit(c); }
 
-// Alphanumeric at both ends, with `punctuation` also allowed between.
+// A word is alphanumeric at both ends, and may also have `punctuation` between them.
 bool is_word(std::string_view text, std::string_view punctuation) {
   return !text.empty() && is_alphanumeric(text.front()) && is_alphanumeric(text.back()) &&
          std::ranges::all_of(

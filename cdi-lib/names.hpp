@@ -17,7 +17,7 @@ struct QualifiedName {
 
 bool is_valid_kind(std::string_view kind);
 bool is_valid_device_name(std::string_view name);
-// Kubernetes' rule: an optional DNS prefix and a slash, then a name of up to 63 characters.
+// Kubernetes allows an optional DNS prefix and a slash, then a name of up to 63 characters.
 bool is_valid_annotation_key(std::string_view key);
 std::optional<QualifiedName> parse_qualified_name(std::string_view text);
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "cdi-lib/fields.hpp"
 #include "cdi-lib/validate.hpp"
 #include "cdi-lib/yaml_reader.hpp"
 #include "common/error.hpp"
@@ -12,14 +13,8 @@
 namespace nvshim::cdi {
 namespace {
 
-// Each overload decodes one type. Null leaves a field at its default.
-void decode(const Json& from, DeviceNode& node);
-void decode(const Json& from, NetDevice& device);
-void decode(const Json& from, Mount& mount);
-void decode(const Json& from, Hook& hook);
-void decode(const Json& from, IntelRdt& rdt);
-void decode(const Json& from, Edits& edits);
-void decode(const Json& from, Device& device);
+template <Mapping Struct>
+void decode(const Json& from, Struct& into);
 
 void decode(const Json& from, std::string& text) {
   if (from.is_structured()) throw Error{"must be text"};
@@ -68,78 +63,31 @@ void decode(const Json& from, std::vector<Item>& items) {
   }
 }
 
-template <typename Value>
-struct Field {
-  std::string_view name;
-  Value& value;
-};
-template <typename Value>
-Field(const char*, Value&) -> Field<Value>;
-
-// Decodes a mapping that may hold only the given fields. Names match in any letter case.
-template <typename... Values>
-void decode_fields(const Json& from, Field<Values>... fields) {
+// Names match in any letter case, as in the engines. A null leaves its field at the default.
+template <Mapping Struct>
+void decode(const Json& from, Struct& into) {
   if (!from.is_object()) throw Error{"must be a mapping"};
   std::vector<std::string_view> seen;
   for (const auto& member : from.get_ref<const Json::object_t&>()) {
-    const auto decode_if_named = [&](const auto& field) {
-      if (!equals_ignoring_case(member.first, field.name)) return false;
+    const auto decode_if_named = [&](std::string_view name, auto& value) {
+      if (!equals_ignoring_case(member.first, name)) return false;
       try {
-        if (contains(seen, field.name)) throw Error{"is repeated"};
-        seen.push_back(field.name);
-        if (!member.second.is_null()) decode(member.second, field.value);
+        if (contains(seen, name)) throw Error{"is repeated"};
+        seen.push_back(name);
+        if (!member.second.is_null()) decode(member.second, value);
       } catch (Error& error) {
-        error.add_context("{}", field.name);
+        error.add_context("{}", name);
         throw;
       }
       return true;
     };
-    if (!(decode_if_named(fields) || ...))
-      throw Error{fmt::format("unknown field {} (the nearest is {})", printable(member.first),
-                              nearest(member.first, {std::string{fields.name}...}))};
+    const auto decode_one_of = [&](const auto&... field) {
+      if (!(decode_if_named(field.first, into.*field.second) || ...))
+        throw Error{fmt::format("unknown field {} (the nearest is {})", printable(member.first),
+                                nearest(member.first, {std::string{field.first}...}))};
+    };
+    std::apply(decode_one_of, fields<Struct>);
   }
-}
-
-void decode(const Json& from, DeviceNode& node) {
-  decode_fields(from, Field{"path", node.path}, Field{"hostPath", node.host_path},
-                Field{"type", node.type}, Field{"major", node.major}, Field{"minor", node.minor},
-                Field{"fileMode", node.file_mode}, Field{"permissions", node.permissions},
-                Field{"uid", node.uid}, Field{"gid", node.gid});
-}
-
-void decode(const Json& from, NetDevice& device) {
-  decode_fields(from, Field{"hostInterfaceName", device.host_interface_name},
-                Field{"name", device.name});
-}
-
-void decode(const Json& from, Mount& mount) {
-  decode_fields(from, Field{"hostPath", mount.host_path},
-                Field{"containerPath", mount.container_path}, Field{"options", mount.options},
-                Field{"type", mount.type});
-}
-
-void decode(const Json& from, Hook& hook) {
-  decode_fields(from, Field{"hookName", hook.stage}, Field{"path", hook.path},
-                Field{"args", hook.args}, Field{"env", hook.env}, Field{"timeout", hook.timeout});
-}
-
-void decode(const Json& from, IntelRdt& rdt) {
-  decode_fields(from, Field{"closID", rdt.clos_id}, Field{"l3CacheSchema", rdt.l3_cache_schema},
-                Field{"memBwSchema", rdt.mem_bw_schema}, Field{"schemata", rdt.schemata},
-                Field{"enableCMT", rdt.enable_cmt}, Field{"enableMBM", rdt.enable_mbm},
-                Field{"enableMonitoring", rdt.enable_monitoring});
-}
-
-void decode(const Json& from, Edits& edits) {
-  decode_fields(from, Field{"env", edits.env}, Field{"deviceNodes", edits.device_nodes},
-                Field{"netDevices", edits.net_devices}, Field{"mounts", edits.mounts},
-                Field{"hooks", edits.hooks}, Field{"intelRdt", edits.intel_rdt},
-                Field{"additionalGids", edits.additional_gids});
-}
-
-void decode(const Json& from, Device& device) {
-  decode_fields(from, Field{"name", device.name}, Field{"annotations", device.annotations},
-                Field{"containerEdits", device.edits});
 }
 
 Json read_document(std::string_view text) {
@@ -162,9 +110,7 @@ Spec parse_spec(std::string_view text) {
   const Json document = read_document(text);
   if (document.is_null()) throw Error{"the file is empty"};
   Spec spec;
-  decode_fields(document, Field{"cdiVersion", spec.version}, Field{"kind", spec.kind},
-                Field{"annotations", spec.annotations}, Field{"devices", spec.devices},
-                Field{"containerEdits", spec.edits});
+  decode(document, spec);
   validate(spec);
   return spec;
 }

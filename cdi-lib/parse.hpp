@@ -1,4 +1,4 @@
-// From a spec file's text to a valid Spec.
+// Reading and validating a spec file.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace nvshim::cdi {
 
 // Takes YAML or JSON, whatever the file is called. An Error names the line or the field.
 Spec parse_spec(std::string_view text);
-// The same, and an Error also names the file.
+// Parses the file at `path`. An Error also names the file.
 Spec load_spec(const std::string& path);
 
 }  // namespace nvshim::cdi

@@ -22,7 +22,7 @@ struct Definition {
   const Device* device = nullptr;
 };
 
-// Every definition of one name.
+// A lookup holds every definition of one name.
 struct Lookup {
   std::vector<Definition> winning;  // at the highest priority; more than one is a conflict
   std::vector<Definition> shadowed;
@@ -34,25 +34,24 @@ class Registry {
  public:
   // Reads *.json and *.yaml in each folder. A missing folder is skipped, and a bad file is left
   // out and listed in rejected().
-  static Registry scan(const Strings& folders);
+  static Registry scan(const Strings& folders = {"/etc/cdi", "/var/run/cdi"});
 
   Registry() = default;
   // NOLINTNEXTLINE(performance-noexcept-move-constructor): moving a deque allocates
-  Registry(Registry&&) = default;  // Not copied: definitions point into files_.
+  Registry(Registry&&) = default;  // A copy's definitions would point into our files_.
   Registry& operator=(Registry&&) = default;
 
   void add(SpecFile file);
 
   Lookup find(const QualifiedName& name) const;
-  // Sorted. Names in conflict are among them.
+  // Returns the sorted names, including those that are in conflict.
   Strings device_names(const std::string& kind) const;
   Strings kinds() const;
-  // The files of a kind in the last folder that has any.
+  // Returns the files of a kind in the last folder that has any.
   std::vector<const SpecFile*> winning_files(const std::string& kind) const;
   const std::deque<SpecFile>& files() const { return files_; }
-  // One message for each file or folder that could not be used, naming it and the cause.
+  // Returns a message for each file or folder that could not be used, naming it and the cause.
   const Strings& rejected() const { return rejected_; }
-
   const Strings& rejected_paths() const { return rejected_paths_; }
 
  private:
@@ -62,13 +61,13 @@ class Registry {
   Strings rejected_paths_;
 };
 
-// One file's share of an injection.
+// A contribution is a set of edits, with the file that it came from.
 struct Contribution {
   const SpecFile* file = nullptr;
   Edits edits;
 };
 
-// The edits for `devices` in order, with a file's top-level edits once, before its first device.
+// Returns the devices' edits in order. A file's top-level edits come once, before its first device.
 // A definition without a device stands for those top-level edits alone.
 std::vector<Contribution> collect_edits(const std::vector<Definition>& devices);
 

@@ -8,16 +8,16 @@
 
 namespace nvshim::cdi {
 
-// Oldest first. They also compare in that order as text.
+// The oldest is first. They also compare in that order as text.
 inline constexpr auto versions = std::to_array<std::string_view>(
     {"0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0"});
 
 struct VersionNeed {
   std::string_view version;
-  std::string_view feature;  // the one that needs it
+  std::string_view feature;  // the feature that needs this version
 };
 
-// The lowest version that has every feature the spec uses.
+// Returns the lowest version that has every feature the spec uses.
 VersionNeed needed_version(const Spec& spec);
 
 // Throws an Error that names the device and the field.

@@ -1,73 +1,38 @@
 #include "cdi-lib/write.hpp"
 
+#include <nlohmann/json.hpp>
+
+#include "cdi-lib/fields.hpp"
 #include "cdi-lib/parse.hpp"
 #include "cdi-lib/validate.hpp"
 #include "cdi-lib/yaml_reader.hpp"
 #include "common/error.hpp"
 #include "common/escapes.hpp"
-#include "common/json_members.hpp"
 
 namespace nvshim::cdi {
 namespace {
 
-void encode(Json& to, const DeviceNode& node) {
-  put(to, "path", node.path);
-  put(to, "hostPath", node.host_path);
-  put(to, "type", node.type);
-  put(to, "major", node.major);
-  put(to, "minor", node.minor);
-  put(to, "fileMode", node.file_mode);
-  put(to, "permissions", node.permissions);
-  put(to, "uid", node.uid);
-  put(to, "gid", node.gid);
+template <typename Value>
+Json encode(const Value& value) {
+  if constexpr (Mapping<Value>) {
+    Json object = Json::object();
+    const auto add = [&]<typename Member>(const char* name, const Member& member) {
+      if (member != Member{}) append_member(object, name, encode(member));
+    };
+    std::apply([&](auto... field) { (add(field.first, value.*field.second), ...); }, fields<Value>);
+    return object;
+  } else if constexpr (requires { value.has_value(); }) {
+    return encode(*value);
+  } else if constexpr (requires { requires Mapping<typename Value::value_type>; }) {
+    Json list = Json::array();
+    for (const auto& item : value) list.push_back(encode(item));
+    return list;
+  } else {
+    return value;
+  }
 }
 
-void encode(Json& to, const NetDevice& device) {
-  put(to, "hostInterfaceName", device.host_interface_name);
-  put(to, "name", device.name);
-}
-
-void encode(Json& to, const Mount& mount) {
-  put(to, "hostPath", mount.host_path);
-  put(to, "containerPath", mount.container_path);
-  put(to, "options", mount.options);
-  put(to, "type", mount.type);
-}
-
-void encode(Json& to, const Hook& hook) {
-  put(to, "hookName", hook.stage);
-  put(to, "path", hook.path);
-  put(to, "args", hook.args);
-  put(to, "env", hook.env);
-  put(to, "timeout", hook.timeout);
-}
-
-void encode(Json& to, const Device& device);
-
-template <typename Item>
-void put_objects(Json& to, const char* key, const std::vector<Item>& items) {
-  for (const Item& item : items) encode(to[key].emplace_back(Json::object()), item);
-}
-
-void put_edits(Json& owner, const Edits& edits) {
-  if (edits.empty()) return;
-  Json& to = append_member(owner, "containerEdits", Json::object());
-  put(to, "env", edits.env);
-  put_objects(to, "deviceNodes", edits.device_nodes);
-  put_objects(to, "netDevices", edits.net_devices);
-  put_objects(to, "hooks", edits.hooks);
-  put_objects(to, "mounts", edits.mounts);
-  if (edits.intel_rdt) to["intelRdt"] = oci::to_json(*edits.intel_rdt);
-  put(to, "additionalGids", edits.additional_gids);
-}
-
-void encode(Json& to, const Device& device) {
-  put(to, "name", device.name);
-  put(to, "annotations", device.annotations);
-  put_edits(to, device.edits);
-}
-
-// Without quotes where no YAML parser could read it as anything but that text.
+// Leaves out the quotes only where every YAML parser would still read the same string.
 std::string yaml_scalar(const Json& value) {
   if (!value.is_string()) return dump_json(value);
   const auto& text = value.get_ref<const std::string&>();
@@ -101,13 +66,7 @@ void write_yaml(std::string& out, const Json& container, const std::string& firs
 
 std::string format_spec(const Spec& spec, Format format) {
   validate(spec);
-  Json document = Json::object();
-  put(document, "cdiVersion", spec.version);
-  put(document, "kind", spec.kind);
-  put(document, "annotations", spec.annotations);
-  put_objects(document, "devices", spec.devices);
-  put_edits(document, spec.edits);
-
+  const Json document = encode(spec);
   std::string text = "---\n";
   if (format == Format::json)
     text = dump_json(document) + "\n";

@@ -1,4 +1,4 @@
-// From a Spec to a spec file's text.
+// Writing a spec file's text.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@ namespace nvshim::cdi {
 
 enum class Format { yaml, json };
 
-// Throws unless the text would read back as this very spec, and as a valid one.
+// Throws if the spec is invalid, or if the text would not read back as the same spec.
 std::string format_spec(const Spec& spec, Format format);
 
 }  // namespace nvshim::cdi

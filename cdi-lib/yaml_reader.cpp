@@ -14,11 +14,11 @@
 namespace nvshim::cdi {
 namespace {
 
-// What anchors and aliases may copy in all, counted roughly in bytes of memory.
+// This limits what anchors and aliases copy in all, counted roughly in bytes of memory.
 constexpr std::size_t max_alias_expansion = 16 * mebibyte;
 constexpr std::size_t node_weight = 32;
 // For each token, libyaml walks all the open flow levels twice. A spec has only seven levels.
-constexpr std::size_t deep = 16;
+constexpr std::size_t deep_level = 16;
 constexpr std::size_t max_deep_nodes = 1000;
 
 constexpr std::string_view word_initials = "~nNyYtToOfF";
@@ -104,13 +104,13 @@ class Reader {
     return event_.type;
   }
 
-  // Each reads the node that starts at the current event, and stops on that node's last event.
+  // Each read_ function reads the node that starts at the current event, up to its last event.
   Node read_node(std::size_t depth) {
     if (++nodes_ > max_values)
       throw Error{fmt::format("there are more keys and values than the limit of {}", max_values)};
-    if (depth > deep && ++deep_nodes_ > max_deep_nodes)
+    if (depth > deep_level && ++deep_nodes_ > max_deep_nodes)
       throw Error{fmt::format("more values than the limit of {} are nested deeper than {} levels",
-                              max_deep_nodes, deep)};
+                              max_deep_nodes, deep_level)};
     if (event_.type == YAML_ALIAS_EVENT) return read_alias(depth);
     const bool is_scalar = event_.type == YAML_SCALAR_EVENT;
     const bool is_sequence = event_.type == YAML_SEQUENCE_START_EVENT;

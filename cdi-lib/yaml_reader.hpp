@@ -11,10 +11,10 @@ namespace nvshim::cdi {
 // scalars are typed by YAML 1.1's rules, as the engines' parser does.
 Json read_yaml(std::string_view text);
 
-// A scalar where text is wanted: 010 reads "8", yes "true" and 1.10 "1.1", as in the engines.
+// Converts a scalar as the engines do: 010 becomes "8", yes "true" and 1.10 "1.1".
 std::string scalar_text(const Json& scalar);
 
-// What a scalar without quotes means.
+// Returns the null, boolean, number or string that a scalar without quotes stands for.
 Json type_plain_scalar(std::string_view text);
 
 }  // namespace nvshim::cdi

@@ -20,8 +20,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t max_output = 64 * mebibyte;
-// The child's status when it has written an exception's message to its second pipe.
-constexpr int threw = 125;
+// The child exits with this status after writing an exception's message to its second pipe.
+constexpr int exception_status = 125;
 
 struct Pipe {
   Fd read_end;
@@ -34,7 +34,7 @@ Pipe make_pipe() {
   return {Fd{ends[0]}, Fd{ends[1]}};
 }
 
-// Reads both pipes until they close. False if the deadline or the size limit comes first.
+// Reads both pipes until they close. Returns false if the deadline or the size limit comes first.
 bool drain(const Pipe& output, const Pipe& errors, Clock::time_point deadline, Outcome& into) {
   std::array<pollfd, 2> pipes{
       {{output.read_end.get(), POLLIN, 0}, {errors.read_end.get(), POLLIN, 0}}};
@@ -56,7 +56,7 @@ bool drain(const Pipe& output, const Pipe& errors, Clock::time_point deadline, O
   return true;
 }
 
-// Never blocks for good: a process stuck inside a driver outlives even SIGKILL.
+// This polls instead of blocking, because a process stuck inside a driver outlives even SIGKILL.
 std::optional<int> reap(pid_t child, Clock::time_point deadline) {
   for (useconds_t pause = 20;; pause = std::min(2 * pause, 10000U)) {
     int status = 0;
@@ -66,16 +66,16 @@ std::optional<int> reap(pid_t child, Clock::time_point deadline) {
   }
 }
 
-struct Finished {
+struct ChildResult {
   Outcome outcome;
   bool threw = false;
 };
 
-Finished fork_and_collect(std::chrono::seconds time_allowed,
-                          const std::function<void(const Fd& output, const Fd& errors)>& body) {
+ChildResult fork_and_collect(std::chrono::seconds time_allowed,
+                             const std::function<void(const Fd& output, const Fd& errors)>& body) {
   Pipe output = make_pipe();
   Pipe errors = make_pipe();
-  // If our parent left it ignored, the child's status would be lost.
+  // If our parent left SIGCHLD ignored, the child's status would be lost.
   std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = ::fork();
   if (child < 0) throw_errno("starting a child process");
@@ -87,17 +87,17 @@ Finished fork_and_collect(std::chrono::seconds time_allowed,
     } catch (const std::exception& error) {
       [[maybe_unused]] const auto written =
           ::write(errors.write_end.get(), error.what(), std::strlen(error.what()));
-      ::_exit(threw);
+      ::_exit(exception_status);
     }
   }
   output.write_end = Fd{};
   errors.write_end = Fd{};
 
-  Finished finished;
+  ChildResult result;
   const Clock::time_point deadline = Clock::now() + time_allowed;
   const auto status =
-      drain(output, errors, deadline, finished.outcome) ? reap(child, deadline) : std::nullopt;
-  std::string& failure = finished.outcome.failure;
+      drain(output, errors, deadline, result.outcome) ? reap(child, deadline) : std::nullopt;
+  std::string& failure = result.outcome.failure;
   if (!status) {
     failure = Clock::now() + std::chrono::milliseconds{1} < deadline
                   ? "printed too much"
@@ -108,20 +108,20 @@ Finished fork_and_collect(std::chrono::seconds time_allowed,
     failure = fmt::format("terminated with signal {}", WTERMSIG(*status));
   } else if (*status != 0) {
     failure = fmt::format("exited with status {}", WEXITSTATUS(*status));
-    finished.threw = WEXITSTATUS(*status) == threw;
+    result.threw = WEXITSTATUS(*status) == exception_status;
   }
-  return finished;
+  return result;
 }
 
 }  // namespace
 
 std::string run_in_child(const std::string& name, std::chrono::seconds deadline,
                          const std::function<std::string()>& work) {
-  Finished finished = fork_and_collect(
+  ChildResult result = fork_and_collect(
       deadline, [&](const Fd& output, const Fd&) { write_all(output.get(), work(), "a pipe"); });
-  if (finished.threw) throw Error{finished.outcome.errors};
-  if (!finished.outcome.failure.empty()) throw Error{name + " " + finished.outcome.failure};
-  return std::move(finished.outcome.output);
+  if (result.threw) throw Error{result.outcome.errors};
+  if (!result.outcome.failure.empty()) throw Error{name + " " + result.outcome.failure};
+  return std::move(result.outcome.output);
 }
 
 Outcome run_program(const Command& command) {
@@ -131,7 +131,7 @@ Outcome run_program(const Command& command) {
     ::dup2(output.get(), STDOUT_FILENO);
     ::dup2(errors.get(), STDERR_FILENO);
     if (command.before_exec) command.before_exec();
-    // A change of user clears this, and a hanging program would outlive us.
+    // A change of user clears the death signal, and a hanging program would outlive us.
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     exec(command.path, command.arguments, &command.environment);
   };

@@ -25,10 +25,10 @@ struct Command {
 struct Outcome {
   std::string output;
   std::string errors;
-  std::string failure;  // such as "exited with status 1"; empty on success
+  std::string failure;  // is empty on success, or reads like "exited with status 1"
 };
 
-// Runs a program with no input and collects what it prints. One that is late is killed.
+// Runs a program with no input and collects what it prints. It is killed at the deadline.
 Outcome run_program(const Command& command);
 
 }  // namespace nvshim

@@ -17,7 +17,7 @@ namespace {
 constexpr int max_links = 40;           // the kernel's own limit
 constexpr std::size_t max_depth = 256;  // each level of a walk holds a descriptor
 
-Fd fail(int error_number) {
+Fd fail_with_errno(int error_number) {
   errno = error_number;
   return Fd{};
 }
@@ -53,16 +53,16 @@ Fd walk(const Fd& root, const std::string& path, Strings& names,
       next = open_entry(folder, name);
     }
     struct stat status {};
-    if (!next || ::fstat(next.get(), &status) < 0) return fail(errno);
+    if (!next || ::fstat(next.get(), &status) < 0) return fail_with_errno(errno);
     if (!S_ISLNK(status.st_mode)) {
-      if (!pending.empty() && !S_ISDIR(status.st_mode)) return fail(ENOTDIR);
-      if (opened.size() > max_depth) return fail(ENAMETOOLONG);
+      if (!pending.empty() && !S_ISDIR(status.st_mode)) return fail_with_errno(ENOTDIR);
+      if (opened.size() > max_depth) return fail_with_errno(ENAMETOOLONG);
       opened.push_back(std::move(next));
       names.push_back(name);
       continue;
     }
     const auto target = read_link(next.get(), "");
-    if (!target || ++links > max_links) return fail(ELOOP);
+    if (!target || ++links > max_links) return fail_with_errno(ELOOP);
     if (target->starts_with('/')) {
       opened.clear();
       names.clear();
@@ -101,11 +101,12 @@ ConfinedRoot::ConfinedRoot(const Fd& folder) : root_{::fcntl(folder.get(), F_DUP
 }
 
 Fd ConfinedRoot::resolve(const std::string& path) const {
-  if (contains(path, '\0') || path.size() >= PATH_MAX) return fail(ENAMETOOLONG);
+  if (contains(path, '\0') || path.size() >= PATH_MAX) return fail_with_errno(ENAMETOOLONG);
   open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
   const char* name = path.empty() ? "." : path.c_str();
   Fd found{static_cast<int>(::syscall(SYS_openat2, root_.get(), name, &how, sizeof how))};
-  // ENOSYS: before Linux 5.6, or gVisor. EPERM: an old seccomp profile. EAGAIN: a rename elsewhere.
+  // We walk the path ourselves where openat2 is missing (before Linux 5.6, or under gVisor), is
+  // blocked by an old seccomp profile, or was disturbed by a rename elsewhere.
   if (found || (errno != ENOSYS && errno != EPERM && errno != EAGAIN)) return found;
   Strings names;
   return walk(root_, path, names);

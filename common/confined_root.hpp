@@ -1,5 +1,5 @@
-// A folder that paths cannot leave. It is the only way into a container's files, and it also reads
-// a driver root, whose absolute links are meant for the inside too.
+// A folder that paths cannot leave. It is the only way into a container's files. It also serves
+// for a driver root, whose absolute links point inside that root too.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,23 +19,22 @@ namespace nvshim {
 class ConfinedRoot {
  public:
   explicit ConfinedRoot(const std::string& host_path);
-  // A folder that is open already, as a root of its own.
   explicit ConfinedRoot(const Fd& folder);
 
-  // An O_PATH descriptor, or none if the path leads nowhere or in circles.
+  // Returns an O_PATH descriptor, or none if the path does not exist or its links form a loop.
   Fd find(const std::string& path) const;
   std::optional<struct stat> status(const std::string& path) const;
   bool has(const std::string& path) const { return static_cast<bool>(find(path)); }
-  // The same file's inside path, with no link left in it.
+  // Returns the file's path inside the root, with every link resolved.
   std::optional<std::string> real_path(const std::string& path) const;
 
-  // None unless it is a regular file: a FIFO would hang us, and opening a device can act on it.
+  // Opens only a regular file: a FIFO would hang us, and opening a device can act on it.
   Fd open_regular(const std::string& path) const;
-  // Nothing unless it is a regular file of at most `limit` bytes.
+  // Returns nothing unless it is a regular file of at most `limit` bytes.
   std::optional<std::string> read(const std::string& path, std::size_t limit) const;
-  // Sorted. Empty unless it is a folder.
+  // Returns the sorted names in a folder, and none for anything else.
   Strings list(const std::string& path, const NameFilter& wanted = {}) const;
-  // The paths that exist and match a shell pattern. `on_step` can bound the work, by throwing.
+  // Returns the paths that match a shell pattern. `on_step` can limit the work by throwing.
   Strings glob(
       const std::string& pattern, const std::function<void()>& on_step = [] {}) const;
 
@@ -52,7 +51,7 @@ class ConfinedRoot {
   }
 
  private:
-  // An O_PATH descriptor, or none with errno set.
+  // Returns an O_PATH descriptor, or none with errno set.
   Fd resolve(const std::string& path) const;
   void check_writable(const Fd& folder, const std::string& path) const;
 

@@ -13,7 +13,7 @@
 namespace nvshim {
 namespace {
 
-// Far more than any linker's header table, dynamic section or note.
+// This is far more than any linker's header table, dynamic section or note.
 constexpr std::size_t max_part_size = std::size_t{256} << 10;
 
 struct Elf32 {
@@ -48,8 +48,8 @@ constexpr auto architectures = std::to_array<Architecture>({
     {EM_PPC64, true, 0, 0x0503},
 });
 
-// Shorter at the end of the file, and empty if the request is absurd. It is not mapped, since a
-// file that shrinks would then kill us.
+// Returns fewer bytes at the end of the file, and none for a request past the limit. The file is
+// not mapped, since one that shrinks would then kill us with SIGBUS.
 std::string read_at(const Fd& file, std::uint64_t offset, std::uint64_t size) {
   if (size > max_part_size || offset > std::numeric_limits<off_t>::max()) return {};
   std::string bytes(size, '\0');
@@ -59,7 +59,7 @@ std::string read_at(const Fd& file, std::uint64_t offset, std::uint64_t size) {
   return bytes;
 }
 
-// All of the records, or none.
+// Returns all of the records, or none.
 template <typename Record>
 std::vector<Record> read_table(const Fd& file, std::uint64_t offset, std::uint64_t count) {
   const std::string bytes = read_at(file, offset, count * sizeof(Record));
@@ -69,7 +69,7 @@ std::vector<Record> read_table(const Fd& file, std::uint64_t offset, std::uint64
   return table;
 }
 
-// ELFCLASS32, ELFCLASS64, or something else for a file that we cannot read.
+// Returns neither ELFCLASS32 nor ELFCLASS64 for a file that we cannot read.
 int class_of(const Fd& file) {
   constexpr char order = std::endian::native == std::endian::little ? ELFDATA2LSB : ELFDATA2MSB;
   const std::string start = read_at(file, 0, EI_NIDENT);
@@ -111,7 +111,8 @@ std::uint32_t needed_isa_level(std::string_view properties, std::size_t unit) {
   return 0;
 }
 
-// Empty if there is none, and nothing if the dynamic section is missing or broken.
+// Returns "" for a library without a soname, and nothing if the dynamic section is missing or
+// broken.
 template <typename Elf>
 std::optional<std::string> read_soname(const Fd& file,
                                        const std::vector<typename Elf::Segment>& segments) {
@@ -129,7 +130,7 @@ std::optional<std::string> read_soname(const Fd& file,
   if (!strings) return std::nullopt;
   if (!name) return "";
 
-  // The table is given by its address in memory.
+  // DT_STRTAB is an address in memory, which the segments translate to a place in the file.
   for (const auto& segment : segments) {
     if (segment.p_type != PT_LOAD || *strings < segment.p_vaddr ||
         *strings - segment.p_vaddr >= segment.p_filesz)

@@ -19,10 +19,10 @@ struct SharedLibrary {
   std::uint32_t isa_level = 0;   // on x86, the level that it needs: 0 for the baseline, 1 for v2
 };
 
-// Nothing for a file that is not a well-formed shared library in this machine's byte order.
+// Returns nothing unless the file is a well-formed shared library in this machine's byte order.
 std::optional<SharedLibrary> read_shared_library(const Fd& file);
 
-// The descriptor of the first note from `owner` in the section of that name.
+// Returns the contents of the first note from `owner` in the section of that name.
 std::optional<std::string> read_elf_note(const Fd& file, std::string_view section,
                                          std::string_view owner);
 

@@ -1,12 +1,12 @@
 // The one exception type: a cause, what was being done, and what to do about it.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cerrno>
 #include <exception>
 #include <string>
 #include <utility>
+
+#include "common/format.hpp"
 
 namespace nvshim {
 
@@ -14,7 +14,7 @@ struct Remedy {
   std::string text;
 };
 
-// Reads "context: cause; remedy". Put untrusted text in with {:?}, which quotes and escapes it.
+// Its message reads "context: cause; remedy". Pass untrusted text through printable() or {:?}.
 class Error : public std::exception {
  public:
   explicit Error(std::string cause, Remedy remedy = {}, int error_number = 0);
@@ -29,7 +29,7 @@ class Error : public std::exception {
 
   const char* what() const noexcept override { return message_.c_str(); }
   const std::string& cause() const noexcept { return cause_; }
-  // The errno behind the failure, or 0.
+  // Returns the errno behind the failure, or 0.
   int error_number() const noexcept { return error_number_; }
 
  private:

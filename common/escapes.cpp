@@ -1,9 +1,8 @@
 #include "common/escapes.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
+#include "common/format.hpp"
 
 namespace nvshim {
 namespace {

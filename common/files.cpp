@@ -38,14 +38,14 @@ void set_owner(const Fd& file, FileOwner owner, const std::string& name) {
     throw_errno("giving {} its owner {}:{}", printable(name), owner.uid, owner.gid);
 }
 
-struct Attributes {
+struct FileAttributes {
   mode_t mode = 0;
   std::optional<FileOwner> owner;
   bool durable = false;
 };
 
 void write_and_rename(const Fd& work_folder, const Fd& folder, const std::string& name,
-                      std::string_view contents, const Attributes& attributes) {
+                      std::string_view contents, const FileAttributes& attributes) {
   const std::string temporary = temporary_name();
   const Fd file{::openat(work_folder.get(), temporary.c_str(),
                          O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
@@ -204,7 +204,7 @@ void replace_file(const std::string& path, std::string_view contents, const Repl
       throw Error{"it is not a regular file", Remedy{"name a file"}};
     const Fd folder{::open(parent_path(target).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
     if (!folder) throw_errno("opening its folder");
-    const Attributes attributes{
+    const FileAttributes attributes{
         existed ? old.st_mode & 07777 : how.mode_if_new,
         existed ? std::optional{FileOwner{old.st_uid, old.st_gid}} : std::nullopt, how.durable};
     if (const Fd elsewhere{

@@ -13,9 +13,9 @@
 
 namespace nvshim {
 
-// Whether an errno says that a path names nothing.
+// Tells whether an errno says that a path does not exist.
 bool means_absent(int error_number);
-// False only when the path is known to name nothing. Follows links.
+// Follows links. A path that cannot be checked counts as existing.
 bool exists(const std::string& path);
 bool is_folder(const std::string& path);
 
@@ -27,22 +27,22 @@ void write_all(int fd, std::string_view bytes, const std::string& name);
 std::string read_file(const std::string& path, std::size_t limit);
 std::optional<std::string> read_file_if_present(const std::string& path, std::size_t limit);
 
-// What a symbolic link says, or nothing if `name` is not one.
+// Returns the target of a symbolic link, or nothing if `name` is not one.
 std::optional<std::string> read_link(int folder, const std::string& name);
 
-// The names in a folder, sorted. A missing folder has none.
+// Returns the names in a folder, sorted. A missing folder has none.
 Strings list_folder(const std::string& path);
 using NameFilter = std::function<bool(std::string_view)>;
 Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted = {});
 void make_folders(const std::string& path, mode_t mode = 0755);
 
-// A name for a file that is not finished. It is hidden, and no reader takes its ending for its own.
+// Returns a random hidden name that ends in .tmp, so that no reader picks up an unfinished file.
 std::string temporary_name();
 
 struct Replacement {
   mode_t mode_if_new = 0644;
-  bool durable = false;     // on disk before we return, for a file that must outlive a power cut
-  std::string work_folder;  // where the new file is made, if that is on the same mount
+  bool durable = false;     // syncs the file, so that it survives a power cut
+  std::string work_folder;  // holds the temporary file, if it is on the same mount
 };
 
 // Writes a new file beside `name` and renames it into place, so that a reader or a full disk
@@ -51,8 +51,8 @@ void replace_file_at(const Fd& folder, const std::string& name, std::string_view
                      mode_t mode);
 // Makes `name` a link to `target` in one step, whatever file or link it was.
 void replace_link_at(const Fd& folder, const std::string& name, const std::string& target);
-// Like replace_file_at, by path. An existing file keeps its mode and owner, and a link to it stays
-// a link.
+// Replaces a file in one step, as replace_file_at does. An existing file keeps its mode and owner,
+// and a link at `path` is followed.
 void replace_file(const std::string& path, std::string_view contents, const Replacement& how = {});
 
 }  // namespace nvshim

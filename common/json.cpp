@@ -116,7 +116,7 @@ void write_value(std::string& out, const Json& value, const std::string& margin)
   }
 }
 
-// The vector behind an object, whose own operator[] and emplace search by key.
+// Returns the vector behind an object, to bypass the linear search in its operator[] and emplace.
 Json::object_t::Container& members_of(Json& object) { return object.get_ref<Json::object_t&>(); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// JSON text to a document and back, within the limits and with nothing lost.
+// Parsing and writing JSON, with limits on the input and without rounding any number.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -17,7 +17,7 @@ enum class RepeatedKeys { last_wins, refuse };
 Json parse_json(std::string_view text, RepeatedKeys repeated_keys);
 enum class JsonLayout { compact, indented };
 std::string dump_json(const Json& document, JsonLayout layout = JsonLayout::compact);
-// A JSON string literal. Bytes that are not UTF-8 become U+FFFD.
+// Returns a JSON string literal. Bytes that are not UTF-8 become U+FFFD.
 std::string json_string(std::string_view text);
 
 Json verbatim_number(std::string_view text);

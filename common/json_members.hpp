@@ -1,4 +1,4 @@
-// Filling a JSON object. This header is heavy: include it only in source files.
+// Filling a JSON object. This header is slow to compile, so only source files include it.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -60,8 +60,8 @@ constexpr std::uint32_t hwcaps_tag = 1;  // a sorted array of offsets to subfold
 constexpr std::uint64_t named_hwcaps = std::uint64_t{1} << 62;
 constexpr std::uint32_t isa_level_mask = 0x3ff;
 
-// Once anything is out of bounds it stays `broken`, and gives zeros.
-struct Reader {
+// After one read that is out of bounds, the reader stays `broken` and every read gives zeros.
+struct CacheReader {
   std::string_view bytes;
   bool broken = false;
   // Entries may share their text, so a small file could ask for a great deal of memory.
@@ -88,7 +88,7 @@ struct Reader {
   }
 };
 
-Extension find_hwcaps(Reader& file, std::size_t offset) {
+Extension find_hwcaps(CacheReader& file, std::size_t offset) {
   const auto extensions = file.at<Extensions>(offset);
   if (extensions.magic != extensions_magic) return {};
   for (std::size_t i = 0; i < extensions.count && !file.broken; ++i)
@@ -98,7 +98,7 @@ Extension find_hwcaps(Reader& file, std::size_t offset) {
   return {};
 }
 
-std::vector<LdCacheEntry> read_entries(Reader& file, std::size_t start) {
+std::vector<LdCacheEntry> read_entries(CacheReader& file, std::size_t start) {
   const auto header = file.at<Header>(start);
   const int byte_order = header.byte_order & 3;
   if (byte_order != 0 && byte_order != own_byte_order) file.broken = true;
@@ -124,7 +124,7 @@ std::vector<LdCacheEntry> read_entries(Reader& file, std::size_t start) {
   return entries;
 }
 
-std::vector<LdCacheEntry> read_after_old_header(Reader& file) {
+std::vector<LdCacheEntry> read_after_old_header(CacheReader& file) {
   const std::size_t count = file.at<OldHeader>(0).count;
   const std::size_t end = sizeof(OldHeader) + count * sizeof(OldRecord);
   std::vector<LdCacheEntry> entries;
@@ -152,13 +152,14 @@ bool goes_before(const LdCacheEntry* a, const LdCacheEntry* b) {
 }
 
 template <typename Value>
-void put(std::string& bytes, const Value& value) {
+void append_bytes(std::string& bytes, const Value& value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
 std::uint32_t narrow(std::size_t size) { return static_cast<std::uint32_t>(size); }
 
-// It wraps round at 32 bits as the loader's does, or the search would miss names with long numbers.
+// The number wraps at 32 bits as the loader's does, or the search would miss names with long
+// numbers.
 std::uint32_t take_number(std::string_view& text) {
   std::uint32_t number = 0;
   for (; !text.empty() && is_digit(text.front()); text.remove_prefix(1))
@@ -187,7 +188,7 @@ int compare_library_names(std::string_view a, std::string_view b) {
 
 std::optional<std::vector<LdCacheEntry>> parse_ld_cache(std::string_view bytes) {
   if (!bytes.starts_with(magic) && !bytes.starts_with(old_magic)) return std::nullopt;
-  Reader file{bytes};
+  CacheReader file{bytes};
   auto entries = bytes.starts_with(magic) ? read_entries(file, 0) : read_after_old_header(file);
   if (file.broken) return std::nullopt;
   return entries;
@@ -223,10 +224,10 @@ std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
       record.hwcap = named_hwcaps | std::uint64_t{entry->isa_level & isa_level_mask} << 32 |
                      static_cast<std::uint64_t>(index);
     }
-    put(records, record);
+    append_bytes(records, record);
   }
   std::string names;
-  for (const std::string& subfolder : subfolders) put(names, add_text(subfolder));
+  for (const std::string& subfolder : subfolders) append_bytes(names, add_text(subfolder));
   strings.resize((strings.size() + 3) / 4 * 4);
 
   Header header{.count = narrow(entries.size()),
@@ -235,12 +236,12 @@ std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
                 .extensions = names.empty() ? 0 : narrow(strings_start + strings.size())};
   magic.copy(header.magic.data(), header.magic.size());
   std::string bytes;
-  put(bytes, header);
+  append_bytes(bytes, header);
   bytes.append(records).append(strings);
   if (names.empty()) return bytes;
-  put(bytes, Extensions{extensions_magic, 1});
-  put(bytes,
-      Extension{hwcaps_tag, 0, narrow(bytes.size() + sizeof(Extension)), narrow(names.size())});
+  append_bytes(bytes, Extensions{extensions_magic, 1});
+  append_bytes(bytes, Extension{hwcaps_tag, 0, narrow(bytes.size() + sizeof(Extension)),
+                                narrow(names.size())});
   return bytes + names;
 }
 

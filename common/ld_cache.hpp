@@ -20,14 +20,14 @@ struct LdCacheEntry {
   bool operator==(const LdCacheEntry&) const = default;
 };
 
-// Nothing if the bytes are not a cache, or a corrupt one.
+// Returns nothing if the bytes are not a cache, or are a corrupt one.
 std::optional<std::vector<LdCacheEntry>> parse_ld_cache(std::string_view bytes);
 
-// A cache that glibc 2.17 and later can read. Among entries that the loader likes equally, the
-// earlier one wins.
+// Writes a cache that glibc 2.17 and later can read. Of two entries that suit the loader equally,
+// the earlier one wins.
 std::string format_ld_cache(const std::vector<LdCacheEntry>& entries);
 
-// The order that the loader's binary search expects. Negative if `a` is less than `b`, as
+// Compares as the loader's binary search does. The result is negative if `a` is less than `b`, as
 // libx.so.9 is less than libx.so.10.
 int compare_library_names(std::string_view a, std::string_view b);
 

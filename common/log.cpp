@@ -37,7 +37,7 @@ const LevelName& describe(Level level) { return level_names.at(static_cast<std::
 constinit std::vector<Sink> sinks;
 constinit Level least_level = Level::info;
 
-// Not gmtime, which reads the time zone's file first.
+// This avoids gmtime, which reads the time zone's file first.
 std::string timestamp() {
   using namespace std::chrono;
   const auto now = floor<seconds>(system_clock::now());
@@ -62,7 +62,7 @@ std::string on_one_line(std::string_view message) {
 
 void append_to_file(const std::string& path, std::string_view line) {
   make_folders(parent_path(path));
-  // O_NONBLOCK: a FIFO that nobody reads must not stop a container.
+  // With O_NONBLOCK, a FIFO that nobody reads cannot stop a container.
   const Fd file{::open(path.c_str(),
                        O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644)};
   if (file) write_all(file.get(), line, path);

@@ -22,7 +22,7 @@ struct Sink {
 };
 
 std::optional<Level> parse_level(std::string_view name);
-// One line, with its newline. Control characters in the message are escaped.
+// Returns one line with its newline. Control characters in the message are escaped.
 std::string format_line(const Sink& sink, Level level, std::string_view message);
 
 void add_sink(Sink sink);

@@ -1,7 +1,8 @@
-# Debian ships no static fmt, so fmt.cpp compiles it from its headers.
-fmt_dep = dependency('fmt', version: '>= 9').partial_dependency(includes: true)
-# Nor a static toml++, whose pkg-config flags ask for the shared one.
-toml_dep = dependency('tomlplusplus', version: '>= 3.3').partial_dependency(includes: true)
+# Debian ships no static fmt or toml++, so fmt.cpp and toml.cpp compile them from their headers.
+fmt_dep = dependency('fmt', version: '>= 9', include_type: 'system')
+fmt_dep = fmt_dep.partial_dependency(compile_args: true, includes: true)
+toml_dep = dependency('tomlplusplus', version: '>= 3.3', include_type: 'system')
+toml_dep = toml_dep.partial_dependency(compile_args: true, includes: true)
 json_dep = dependency('nlohmann_json', version: '>= 3.11')
 
 version_header = configure_file(output: 'version.hpp',

@@ -17,10 +17,9 @@ struct MountEntry {
   std::string options;  // the file system's, with commas between
 };
 
-// In the table's order, so a later mount hides an earlier one. Incomplete lines are left out.
+// Keeps the table's order, in which a later mount hides an earlier one. Skips incomplete lines.
 std::vector<MountEntry> parse_mountinfo(std::string_view text);
 
-// The text of /proc/self/mountinfo.
 std::string read_own_mountinfo();
 
 }  // namespace nvshim

@@ -6,11 +6,11 @@
 
 namespace nvshim {
 
-// Without repeated or trailing slashes, "." and "name/..".
+// Removes repeated and trailing slashes, "." and "name/..".
 std::string clean_path(std::string_view path);
-// `name` below `folder`, even if `name` is absolute. An empty folder leaves `name` as it is.
+// Puts even an absolute `name` below `folder`. An empty folder leaves `name` as it is.
 std::string join_path(std::string_view folder, std::string_view name);
-// `path` if it is absolute, otherwise `path` below `folder`.
+// Puts a relative `path` below `folder`, and leaves an absolute one as it is.
 std::string path_from(std::string_view folder, std::string_view path);
 std::string base_name(std::string_view path);
 std::string parent_path(std::string_view path);

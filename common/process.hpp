@@ -8,23 +8,23 @@
 
 namespace nvshim {
 
-// Empty when unset.
+// An unset variable reads as empty.
 std::string environment_variable(const char* name);
-// Whether we are not root, or root only inside a user namespace.
+// Tells whether we are not root, or root only inside a user namespace.
 bool is_rootless();
-// Whether the text of a uid_map file is that of the first user namespace.
+// Tells whether the text of a uid_map file is that of the initial user namespace.
 bool maps_every_user(std::string_view uid_map);
 
-// PATH's absolute folders, then the standard ones, since engines often pass no PATH.
+// Returns PATH's absolute folders, then the standard ones, since engines often pass no PATH.
 Strings program_folders();
 bool is_executable_file(const std::string& path);
 bool is_this_program(const std::string& path);
-// The first executable `name` in `folders`. A name with a slash is taken as it is.
+// Finds the first executable `name` in `folders`. A name with a slash is taken as it is.
 std::optional<std::string> find_program(const std::string& name, const Strings& folders);
 std::string own_path();
-// From the working directory. Links stay as they are.
+// Puts the working directory before a relative path. Links are not resolved.
 std::string absolute_path(const std::string& path);
-// One of our own programs: beside this one if it is there, so that the tree can be moved.
+// Finds one of our own programs. It looks beside this one first, so that the tree can be moved.
 std::optional<std::string> find_helper(const std::string& name);
 
 // Replaces this process with `path`, which also becomes argv[0]. By default it keeps the

@@ -1,8 +1,7 @@
 #include "common/text.hpp"
 
-#include <fmt/core.h>
-
 #include <numeric>
+#include "common/format.hpp"
 
 namespace nvshim {
 namespace {

@@ -1,4 +1,4 @@
-// Small string and list helpers. Letter case means ASCII's.
+// Small string and list helpers. Only ASCII letters have a case here.
 #pragma once
 
 #include <algorithm>
@@ -17,27 +17,27 @@ constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 std::string_view trim(std::string_view text);
-std::size_t count_lines(std::string_view text);  // its newlines
+std::size_t count_lines(std::string_view text);  // counts newline characters
 std::string lowercase(std::string_view text);
 bool equals_ignoring_case(std::string_view a, std::string_view b);
 std::string_view without_bom(std::string_view text);
 
-// What stands before and after the first separator, if there is one.
+// Returns the text before and after the first separator, if there is one.
 std::optional<std::pair<std::string_view, std::string_view>> cut(std::string_view text,
                                                                  std::string_view separator);
-// Every piece, empty ones too. The pieces point into `text`.
+// Keeps empty pieces too. The pieces point into `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);
-// The trimmed, non-empty items of a list such as "a, b,".
+// Returns the trimmed, non-empty items of a list such as "a, b,".
 Strings split_list(std::string_view text, char separator = ',');
 std::string join(const Strings& items, std::string_view separator = ", ");
-// Like join, but ends a long list with "and N more".
+// Joins the items, and ends a long list with "and N more".
 std::string summarize(const Strings& items, std::size_t most = 24);
-// A plain word or path as it is; anything else quoted, escaped and cut to a readable length.
+// Makes text safe for a message: anything but a plain word or path is quoted, escaped and cut.
 std::string printable(std::string_view text);
-// The candidate that the fewest single-letter edits make of `word`.
+// Returns the candidate with the smallest edit distance to `word`.
 std::string nearest(std::string_view word, const Strings& candidates);
 
-// The whole of `text` as a number, or nothing.
+// Returns nothing unless the whole of `text` is a number that fits.
 template <typename Integer>
 std::optional<Integer> parse_integer(std::string_view text, int base = 10) {
   Integer value{};
@@ -56,7 +56,7 @@ void append(std::vector<Item>& list, const std::vector<Item>& more) {
   list.insert(list.end(), more.begin(), more.end());
 }
 
-// For short lists: the search is linear.
+// The search is linear, so this suits only short lists.
 template <typename Item>
 void append_new(std::vector<Item>& list, Item item) {
   if (!contains(list, item)) list.push_back(std::move(item));

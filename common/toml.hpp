@@ -17,7 +17,7 @@ struct TomlError {
   std::string cause;
 };
 
-// A number, a date or a list that is not all strings.
+// This stands for a number, a date or a list that is not all strings.
 struct OtherValue {
   bool operator==(const OtherValue&) const = default;
 };
@@ -29,13 +29,13 @@ struct TomlSetting {
   std::size_t line = 0;
 };
 
-// As a tree, with keys sorted. Fractions and dates are kept as their text, like JSON's fractions.
+// Returns a tree with sorted keys. Fractions and dates are kept as text, by verbatim_number.
 std::variant<Json, TomlError> parse_toml(std::string_view text);
-// As a flat list, in the file's order.
+// Returns a flat list, in the file's order.
 std::variant<std::vector<TomlSetting>, TomlError> parse_toml_settings(std::string_view text);
-// The parts of a key such as a."b.c".
+// Returns the parts of a key such as a."b.c".
 std::optional<Strings> parse_toml_key(std::string_view text);
-// Of the statement that starts `text`: up to and with the first newline outside brackets.
+// Measures the first statement, which ends after the first newline outside brackets.
 std::size_t toml_statement_length(std::string_view text);
 
 }  // namespace nvshim

@@ -14,7 +14,7 @@ class TomlScanner {
   bool done() const { return at_ >= text_.size(); }
   std::size_t position() const { return at_; }
 
-  // The next character outside strings and comments. A whole string reads as one quote.
+  // Returns the next character. A whole string reads as its quote, and a whole comment as '#'.
   char next() {
     const char c = text_[at_++];
     if (c == '#') at_ = std::min(text_.find('\n', at_), text_.size());

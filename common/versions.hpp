@@ -10,7 +10,7 @@
 
 namespace nvshim {
 
-// Whole numbers between dots. Missing parts count as 0, so 12 equals 12.0.
+// A version is whole numbers between dots. Missing parts count as 0, so 12 equals 12.0.
 class Version {
  public:
   static std::optional<Version> parse(std::string_view text) {

@@ -2,11 +2,11 @@
 #include "driver/driver_files.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/utsname.h>
 
 #include <array>
 
+#include "common/format.hpp"
 #include "common/process.hpp"
 #include "driver/platform.hpp"
 

@@ -1,8 +1,7 @@
 #include "driver/edits.hpp"
 
-#include <fmt/core.h>
-
 #include "cdi-lib/apply.hpp"
+#include "common/format.hpp"
 #include "driver/platform.hpp"
 
 namespace nvshim::driver {

@@ -1,8 +1,7 @@
 #include "driver/procfs.hpp"
 
-#include <fmt/core.h>
-
 #include "common/files.hpp"
+#include "common/format.hpp"
 #include "common/limits.hpp"
 #include "common/versions.hpp"
 

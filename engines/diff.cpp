@@ -1,10 +1,9 @@
 #include "engines/diff.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdint>
 #include <span>
 
+#include "common/format.hpp"
 #include "common/text.hpp"
 
 namespace nvshim::engines {

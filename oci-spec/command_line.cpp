@@ -30,12 +30,12 @@ constexpr auto global_options = std::to_array<Option>({
     {"systemd-cgroup", Takes::nothing},
     {"usage", Takes::nothing, '?'},
     {"version", Takes::nothing},
-    // Listed so that it is not read as short for --version: engines expect it to pass through.
+    // This row keeps --v from abbreviating --version, since engines expect it to pass through.
     {"v", Takes::nothing, 'V'},
 });
 
-// Of create, run and restore together. Options that take no value matter only if they begin like a
-// short one.
+// These are the options of create, run and restore together. One that takes no value is listed
+// only if it could be mistaken for a cluster of short options.
 constexpr auto creating_options = std::to_array<Option>({
     {"bundle", Takes::value, 'b'},
     {"config", Takes::value, 'f'},
@@ -61,7 +61,7 @@ constexpr auto other_subcommands = std::to_array<std::string_view>(
     {"checkpoint", "delete", "events", "exec", "features", "h", "help", "init", "kill", "list",
      "mounts", "pause", "ps", "resume", "spec", "start", "state", "update"});
 
-// An option as it was written. `option` is null for one that we do not know.
+// `option` is null if the command line has an option that we do not know.
 struct WrittenOption {
   const Option* option = nullptr;
   std::optional<std::string_view> value;
@@ -85,7 +85,7 @@ const Option* by_name(Options options, std::string_view name, bool may_abbreviat
   return may_abbreviate && abbreviations == 1 ? abbreviated : nullptr;
 }
 
-// "-dbDIR": letters up to the first that takes a value, which is the rest.
+// Reads a word such as "-dbDIR", in which the first letter that takes a value takes the rest.
 WrittenOption read_cluster(Options options, std::string_view letters) {
   WrittenOption written;
   while (!letters.empty()) {

@@ -20,9 +20,9 @@ struct CommandLine {
   std::string bundle;
   std::string config;  // crun's --config
 
-  // Whether the low-level runtime is going to make a container from a bundle.
+  // Tells whether the low-level runtime is going to make a container from a bundle.
   bool creates_container() const;
-  // The file that it will read the container's spec from.
+  // Returns the file from which the low-level runtime will read the container's spec.
   std::string spec_path() const;
 };
 

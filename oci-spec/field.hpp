@@ -16,13 +16,13 @@ class Spec::Field {
 
   Field operator[](std::string_view key) const {
     const Json* member = nullptr;
-    if (holds(Json::value_t::object, "an object"))
+    if (present_as(Json::value_t::object, "an object"))
       for (const auto& [name, value] : value_->get_ref<const Json::object_t&>()) {
         if (name.size() != key.size()) continue;
         if (name == key) {
           member = &value;
         } else if (equals_ignoring_case(name, key)) {
-          // runc would read it, so we would miss a request, or add a key that overrides it.
+          // runc ignores letter case, so we would miss a request, or add a key that overrides it.
           throw Error{fmt::format("{}: the key {} is in the wrong letter case",
                                   printable(spec_.origin_), name),
                       Remedy{fmt::format("write it as {}", key)}};
@@ -35,7 +35,7 @@ class Spec::Field {
   template <typename Read>
   auto list(Read read) const {
     std::vector<decltype(read(*this))> items;
-    if (!holds(Json::value_t::array, "a list")) return items;
+    if (!present_as(Json::value_t::array, "a list")) return items;
     items.reserve(value_->size());
     for (const Json& item : value_->get_ref<const Json::array_t&>())
       items.push_back(read(Field{&item, spec_}));
@@ -43,20 +43,20 @@ class Spec::Field {
   }
 
   std::string string() const {
-    return holds(Json::value_t::string, "a string") ? value_->get<std::string>() : "";
+    return present_as(Json::value_t::string, "a string") ? value_->get<std::string>() : "";
   }
   Strings strings() const {
     return list([](const Field& item) { return item.string(); });
   }
   StringMap string_map() const {
     StringMap map;
-    if (holds(Json::value_t::object, "an object"))
+    if (present_as(Json::value_t::object, "an object"))
       for (const auto& [key, value] : value_->get_ref<const Json::object_t&>())
         map[key] = Field{&value, spec_}.string();
     return map;
   }
   bool boolean() const {
-    return holds(Json::value_t::boolean, "true or false") && value_->get<bool>();
+    return present_as(Json::value_t::boolean, "true or false") && value_->get<bool>();
   }
   template <typename Integer>
   std::optional<Integer> integer() const {
@@ -71,7 +71,7 @@ class Spec::Field {
   const Json* raw() const { return value_; }
 
  private:
-  bool holds(Json::value_t type, std::string_view expected) const {
+  bool present_as(Json::value_t type, std::string_view expected) const {
     if (value_ && value_->type() != type) refuse(expected);
     return value_ != nullptr;
   }

@@ -7,7 +7,8 @@
 namespace nvshim::oci {
 namespace {
 
-// Such as ".mounts[].source". It is searched for only when a message needs it.
+// Returns a path such as ".mounts[].source". Searching for it here spares each read from keeping
+// it.
 std::optional<std::string> path_to(const Json& wanted, const Json& from) {
   if (&from == &wanted) return "";
   if (from.is_structured())
@@ -37,6 +38,10 @@ Spec::Spec(std::string_view text, std::string origin) : origin_{std::move(origin
   }
 }
 
+Spec::Spec(const Spec& other)
+    : document_{std::make_unique<Json>(*other.document_)},
+      origin_{other.origin_},
+      modified_{other.modified_} {}
 Spec::Spec(Spec&&) noexcept = default;
 Spec& Spec::operator=(Spec&&) noexcept = default;
 Spec::~Spec() = default;

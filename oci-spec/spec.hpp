@@ -79,15 +79,16 @@ class Spec {
  public:
   // `origin` names the file in messages.
   Spec(std::string_view text, std::string origin);
+  Spec(const Spec& other);
   Spec(Spec&&) noexcept;
   Spec& operator=(Spec&&) noexcept;
   ~Spec();
 
   std::string dump() const;
-  // Whether any edit changed the document.
+  // Tells whether any edit changed the document.
   bool modified() const { return modified_; }
 
-  // Of a repeated variable the last counts, as it does in the container.
+  // If a variable is repeated, its last value counts, as it does in the container.
   StringMap env() const;
   StringMap annotations() const;
   Strings bounding_capabilities() const;
@@ -121,7 +122,7 @@ class Spec {
   class Field;
 
   Field field(Path path) const;
-  // The value at `path`, made if need be. Marks the spec as modified.
+  // Returns the value at `path`, creating it if need be, and marks the spec as modified.
   Json& edit(Path path);
 
   std::unique_ptr<Json> document_;
@@ -129,7 +130,7 @@ class Spec {
   bool modified_ = false;
 };
 
-// linux.intelRdt's members, which CDI spells the same way.
+// Returns the object that linux.intelRdt holds.
 Json to_json(const IntelRdt& rdt);
 
 }  // namespace nvshim::oci

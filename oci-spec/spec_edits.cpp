@@ -50,7 +50,7 @@ Json to_json(const DeviceRule& rule) {
   return object;
 }
 
-// What an entry is about: a list holds one entry for each.
+// A new entry replaces those that have the same key.
 std::string key_of(const std::string& assignment) {
   return assignment.substr(0, assignment.find('='));
 }
@@ -81,7 +81,7 @@ bool satisfies(const Device& present, const Device& wanted) {
   return effect(present) == effect(wanted);
 }
 
-// The wanted entries that `present` does not satisfy. On both sides the last of a key counts.
+// Returns the wanted entries that `present` lacks. In both lists, the last entry of a key counts.
 template <typename Entry>
 std::vector<Entry> unsatisfied(const std::vector<Entry>& present,
                                const std::vector<Entry>& wanted) {
@@ -133,7 +133,7 @@ void sort_by_depth(Json& list, const Strings& destinations) {
   list = std::move(sorted);
 }
 
-// Whatever the order of their keys.
+// Json's own comparison would also require the same order of keys.
 bool same_members(const Json& a, const Json& b) {
   return a.is_object() && a.size() == b.size() &&
          std::ranges::all_of(b.get_ref<const Json::object_t&>(), [&](const auto& member) {

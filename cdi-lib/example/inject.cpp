@@ -1,29 +1,19 @@
-// inject vendor/class=name... <config.json: prints the OCI spec with those CDI devices in it.
+// Usage: inject [VENDOR/CLASS=NAME...] <config.json
+// Prints the OCI spec with the named CDI devices in it, and those that its annotations ask for.
 #include <iostream>
 #include <iterator>
-
-#include "cdi-lib/apply.hpp"
-#include "cdi-lib/registry.hpp"
-#include "common/error.hpp"
-
-using namespace nvshim;
+#include <nvshim/cdi/annotations.hpp>
+#include <nvshim/cdi/inject.hpp>
 
 int main(int argc, char** argv) try {
-  const auto registry = cdi::Registry::scan({"/etc/cdi", "/var/run/cdi"});
-  for (const std::string& why : registry.rejected()) std::cerr << "skipping " << why << '\n';
+  const std::string text{std::istreambuf_iterator<char>{std::cin}, {}};
+  nvshim::oci::Spec spec{text, "stdin"};
 
-  std::vector<cdi::Definition> devices;
-  for (const std::string& word : Strings(argv + 1, argv + argc)) {
-    const auto name = cdi::parse_qualified_name(word);
-    const cdi::Lookup found = name ? registry.find(*name) : cdi::Lookup{};
-    if (!found.resolved()) throw Error{"unresolvable CDI device " + printable(word)};
-    devices.push_back(found.winning.front());
-  }
-
-  oci::Spec spec{std::string{std::istreambuf_iterator<char>{std::cin}, {}}, "stdin"};
-  for (const cdi::Contribution& share : cdi::collect_edits(devices)) cdi::apply(share.edits, spec);
-  std::cout << spec.dump() << '\n';
-} catch (const std::exception& error) {
+  std::vector<std::string> names = nvshim::cdi::parse_annotations(spec.annotations()).names;
+  names.insert(names.end(), argv + 1, argv + argc);
+  nvshim::cdi::inject(spec, names);
+  std::cout << spec.dump();
+} catch (const nvshim::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;
 }

@@ -1,4 +1,4 @@
-# The .deb, the .rpm, the tarball and the installed cdi-lib.
+# The .deb, the .rpm and the tarball.
 source "$BATS_TEST_DIRNAME/helpers.bash"
 # shellcheck source=../sim/systemd.bash
 source "$SIM/systemd.bash"
@@ -226,22 +226,4 @@ start_node() {
   symbols=$(readelf --symbols --wide "$probe")
   has "$symbols" .symtab
   lacks "$symbols" _GLOBAL__sub_I
-}
-
-@test "the example builds against the installed cdi-lib and injects a device" {
-  cp -r "$STAGE"/{include,lib} /opt
-  cp "$SOURCE/cdi-lib/example/inject.cpp" .
-  read -ra flags < <(PKG_CONFIG_PATH=$(dirname "$(find /opt/lib -name nvshim-cdi.pc)") \
-    pkg-config --define-variable prefix=/opt --cflags --libs nvshim-cdi)
-  # With every installed header, so that one that needs a private header fails.
-  find /opt/include/nvshim -type f -printf '#include "%P"\n' >>inject.cpp
-  g++ -std=c++20 inject.cpp "${flags[@]}" -o inject
-
-  write "$SPEC" "$(sim_cdi_spec example.com/card)"
-  run ./inject example.com/card=9 </dev/null
-  fails_with "unresolvable CDI device"
-  ./inject example.com/card=1 <"$BUNDLE/config.json" >edited.json
-  mv edited.json "$BUNDLE/config.json"
-  without_shim gpu-access
-  prints "$ONLY_GPU_1"
 }

@@ -1,7 +1,8 @@
 doctest_dep = dependency('doctest', required: get_option('tests'), disabler: true)
 
 test_sources = files(
-  'cdi_apply_test.cpp', 'cdi_parse_test.cpp', 'cdi_registry_test.cpp', 'cdi_write_test.cpp',
+  'cdi_apply_test.cpp', 'cdi_inject_test.cpp',
+  'cdi_parse_test.cpp', 'cdi_registry_test.cpp', 'cdi_write_test.cpp',
   'child_test.cpp', 'command_line_test.cpp', 'commands_test.cpp', 'common_test.cpp',
   'config_test.cpp', 'confined_root_test.cpp', 'confinement_test.cpp', 'cuda_compat_test.cpp',
   'device_cgroup_test.cpp', 'device_program_test.cpp', 'driver_parsers_test.cpp',
