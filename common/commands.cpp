@@ -92,9 +92,9 @@ Level& owner_of(const std::string& name, std::vector<Level>& levels) {
   };
   if (name.size() == 1 && std::ranges::count_if(levels.back().by_name, is_abbreviated) == 1)
     return levels.back();
-  for (auto level = levels.rbegin(); level != levels.rend(); ++level)
-    if (level->by_name.contains(name)) return *level;
-  return levels.back();
+  const auto owner = std::find_if(levels.rbegin(), levels.rend(),
+                                  [&](const Level& level) { return level.by_name.contains(name); });
+  return owner == levels.rend() ? levels.back() : *owner;
 }
 
 // Returns the options in one word, or none if it is unknown or ambiguous. Boost gets one word at a
