@@ -14,19 +14,17 @@ namespace nvshim::nri {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Deadline = std::optional<Clock::time_point>;
+using Deadline = Clock::time_point;
 
+constexpr Deadline never = Deadline::max();
 constexpr std::chrono::seconds response_time{5};
 constexpr std::chrono::seconds redial_interval{2};
 
 // Returns false if the deadline came first.
 bool poll_until(std::span<pollfd> watched, Deadline deadline) {
   for (;;) {
-    int timeout = -1;
-    if (deadline) {
-      const auto left = std::chrono::ceil<std::chrono::milliseconds>(*deadline - Clock::now());
-      timeout = std::max(0, static_cast<int>(left.count()));
-    }
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    const int timeout = deadline == never ? -1 : std::max(0, static_cast<int>(left.count()));
     const int ready = ::poll(watched.data(), watched.size(), timeout);
     if (ready >= 0) return ready > 0;
     if (errno != EINTR) throw_errno("cannot wait for the engine");
@@ -64,7 +62,7 @@ struct Connection {
     pollfd watched[] = {{.fd = stop.get(), .events = POLLIN},
                         {.fd = socket.get(), .events = event}};
     // The clock is read as well, or a peer that keeps sending would never be late.
-    if (!poll_until(watched, deadline) || (deadline && Clock::now() > *deadline))
+    if (!poll_until(watched, deadline) || Clock::now() > deadline)
       throw Error{"the engine did not respond in time", Remedy{"see the engine's log"}};
     return watched[0].revents == 0;
   }
@@ -112,7 +110,7 @@ void serve_connection(const Settings& settings, const Fd& stop, bool& registered
           throw Error{"the engine refused the plugin: " + printable(response.message),
                       Remedy{"check NRI_PLUGIN_INDEX, and see the engine's log"}};
         registered = true;
-        deadline.reset();
+        deadline = never;
         log::info(fmt::format("registered the NRI plugin {}-{}", settings.index,
                               printable(settings.name)));
       }
