@@ -49,12 +49,6 @@ Cgroup open_cgroup(std::string_view mountinfo, CgroupVersion version, const std:
   throw Error{fmt::format("no mount shows the container's cgroup {}", printable(path))};
 }
 
-// A folder has two links, and one more for each folder in it.
-bool has_one_child(const Cgroup& cgroup) {
-  struct stat status {};
-  return ::fstat(cgroup.folder.get(), &status) == 0 && status.st_nlink == 3;
-}
-
 }  // namespace
 
 std::optional<std::string> cgroup_path(std::string_view proc_cgroup, CgroupVersion version) {
@@ -109,8 +103,10 @@ std::vector<Cgroup> open_own_cgroups(CgroupVersion version, pid_t pid,
   std::vector<Cgroup> own;
   for (const std::string& path : paths) {
     Cgroup cgroup = open_cgroup(mountinfo, version, path);
-    // Whatever its name, a scope with other children is shared.
-    if (path == *leaf || has_one_child(cgroup)) own.push_back(std::move(cgroup));
+    // A scope with other children is shared. A folder has two links, and one for each child.
+    struct stat status {};
+    if (path == *leaf || (::fstat(cgroup.folder.get(), &status) == 0 && status.st_nlink == 3))
+      own.push_back(std::move(cgroup));
   }
   return own;
 }

@@ -77,8 +77,7 @@ std::optional<DeviceProgram> extend_program(const DeviceProgram& program,
   DeviceProgram extended;
   for (const oci::DeviceRule& rule : wanted) {
     const Check check = check_for(rule);
-    if (!begins_with_check(program, check))
-      extended.insert(extended.end(), check.begin(), check.end());
+    if (!begins_with_check(program, check)) std::ranges::copy(check, std::back_inserter(extended));
   }
   if (extended.empty()) return std::nullopt;
   // Jumps are relative, so the old code works wherever it stands.

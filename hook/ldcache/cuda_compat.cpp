@@ -26,10 +26,8 @@ std::optional<Note> parse_note(const std::string& padded) {
   try {
     const Json json = parse_json(padded.substr(0, padded.find('\0')), RepeatedKeys::last_wins);
     return Note{json.value("CUDA Version", ""), json.value("Driver", std::vector<unsigned long>{})};
-  } catch (const Error&) {
-    return std::nullopt;
-  } catch (const Json::exception&) {
-    return std::nullopt;
+  } catch (const std::exception&) {
+    return std::nullopt;  // A note of any other form counts as absent.
   }
 }
 
@@ -59,8 +57,8 @@ Strings find_libcuda(const ConfinedRoot& root, const std::string& folder) {
   return names;
 }
 
-CompatChoice examine(const ConfinedRoot& root, const CudaCompat& compat, const std::string& folder,
-                     const Strings& names) {
+CompatChoice examine_folder(const ConfinedRoot& root, const CudaCompat& compat,
+                            const std::string& folder, const Strings& names) {
   if (names.size() > 1) return {false, "there are several: " + printable(summarize(names))};
   if (!can_be_listed(folder)) return {false, "ld.so.conf cannot list " + printable(folder)};
   const Fd file = root.open_regular(join_path(folder, names.front()));
@@ -75,7 +73,7 @@ FileChanges plan_compat(const ConfinedRoot& root, const CudaCompat& compat, Atte
   config.compat.clear();
   const auto folder = root.real_path(compat.folder);
   if (const Strings names = folder ? find_libcuda(root, *folder) : Strings{}; !names.empty()) {
-    const CompatChoice choice = examine(root, compat, *folder, names);
+    const CompatChoice choice = examine_folder(root, compat, *folder, names);
     if (choice.use) config.compat.push_back(*folder);
     changes.push_back(
         {FileChange::Kind::info, "",

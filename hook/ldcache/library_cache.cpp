@@ -153,16 +153,6 @@ Strings list_driver_folders(const ConfinedRoot& root, const Strings& folders, co
   return emptied;
 }
 
-// The cache can stand in for a link, but musl does not read it.
-void warn_of_missing_link(FileChanges& changes) {
-  const auto link = std::ranges::find(changes, FileChange::Kind::link, &FileChange::kind);
-  if (link == changes.end()) return;
-  changes.push_back({FileChange::Kind::warning, "",
-                     fmt::format("cannot create the link {}, which musl's loader needs; add it to "
-                                 "the image, or make its folder writable",
-                                 printable(link->path))});
-}
-
 FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attempt attempt) {
   LoaderConfig config = read_loader_config(root);
   const Strings system = system_folders(root);
@@ -174,7 +164,13 @@ FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attemp
   plan_cache(root, config, system, attempt, changes);
   if (has_musl(root)) {
     plan_musl_path(root, folders, emptied, changes);
-    if (attempt == Attempt::fallback) warn_of_missing_link(changes);
+    // The cache can stand in for a link, but musl does not read it.
+    const auto link = std::ranges::find(changes, FileChange::Kind::link, &FileChange::kind);
+    if (attempt == Attempt::fallback && link != changes.end())
+      changes.push_back({FileChange::Kind::warning, "",
+                         fmt::format("cannot create the link {}, which musl's loader needs; add it "
+                                     "to the image, or make its folder writable",
+                                     printable(link->path))});
   }
   return changes;
 }

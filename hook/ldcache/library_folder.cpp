@@ -23,6 +23,13 @@ bool looks_like_library(std::string_view name) {
   return named_so && !has(".#prelink#") && !has(";") && !has(".dpkg-");
 }
 
+// A link is not followed. The result is all zeros if there is no such name.
+struct stat status_in(const Fd& folder, const std::string& name) {
+  struct stat status {};
+  ::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW);
+  return status;
+}
+
 // The image may hold libraries of the same names, but only the host's are mount points. The name
 // is tested first because that is free, and so that a user's own mount keeps ldconfig's rank.
 bool is_driver_library(const Fd& folder, const std::string& name) {
@@ -54,11 +61,9 @@ std::jthread look_ahead(const Fd& folder, const Strings& names) {
   if (names.size() < enough_for_a_thread) return {};
   try {
     return std::jthread{[&](const std::stop_token& scan_is_over) {
-      struct stat ignored {};
       for (auto name = names.rbegin(); name != names.rend() && !scan_is_over.stop_requested();
            ++name)
-        if (looks_like_library(*name))
-          ::fstatat(folder.get(), name->c_str(), &ignored, AT_SYMLINK_NOFOLLOW);
+        if (looks_like_library(*name)) status_in(folder, *name);
     }};
   } catch (const std::system_error&) {
     return {};  // A limit on tasks only makes the scan slower.
@@ -151,12 +156,6 @@ class Scanner {
 
   std::string path_of(const Item& one) const { return join_path(folder_.path, one.name); }
 
-  struct stat status_of(const std::string& name) const {
-    struct stat status {};
-    ::fstatat(opened_.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW);
-    return status;
-  }
-
   Item& item(std::string_view name, int links = 0) {
     if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
     Item& made = items_.emplace_back(Item{std::string{name}});
@@ -165,14 +164,14 @@ class Scanner {
 
     // A link's target is mostly a file, so asking for its status first saves a readlink.
     if (links > 0) {
-      made.status = status_of(made.name);
+      made.status = status_in(opened_, made.name);
       if (!S_ISLNK(made.status.st_mode)) return made;
       made.status = {};
     }
     const auto target = read_link(opened_.get(), made.name);
     made.is_link = target.has_value();
     if (!target) {
-      made.status = status_of(made.name);
+      made.status = status_in(opened_, made.name);
     } else if (links < max_links && stays_here(*target)) {
       made.next = &item(base_name(*target), links + 1);
     } else {
@@ -298,15 +297,14 @@ FolderScan scan_folder(const ConfinedRoot& root, const LibraryFolder& folder,
 // counts is that the link leads to a library beside it, and destroys no other kind of file.
 bool is_library_link(const ConfinedRoot& root, const FileChange& link) {
   const Fd folder = root.find(parent_path(link.path));
-  const auto size_of = [&](const std::string& name) {
-    struct stat status {};
-    if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0) return off_t{-1};
-    return S_ISLNK(status.st_mode) ? 0 : status.st_size;
-  };
   const std::string name = base_name(link.path);
   const std::string& target = link.contents;
-  return !contains(target, '/') && !contains(target + name, '\0') && looks_like_library(target) &&
-         size_of(target) >= 0 && (looks_like_library(name) || size_of(name) <= 0);
+  if (contains(target, '/') || contains(target + name, '\0') || !looks_like_library(target) ||
+      status_in(folder, target).st_mode == 0)
+    return false;
+  if (looks_like_library(name)) return true;
+  const struct stat replaced = status_in(folder, name);
+  return S_ISLNK(replaced.st_mode) || replaced.st_size == 0;
 }
 
 }  // namespace nvshim::hook

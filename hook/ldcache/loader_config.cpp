@@ -33,9 +33,7 @@ std::string stand_in_mark(const char* drop_in) { return fmt::format(" # for {}",
 std::string musl_file() { return fmt::format("/etc/ld-musl-{}.path", machine); }
 
 std::string as_lines(const Strings& items, const std::string& suffix = "") {
-  std::string text;
-  for (const std::string& item : items) text.append(item).append(suffix).append("\n");
-  return text;
+  return items.empty() ? "" : join(items, suffix + "\n") + suffix + "\n";
 }
 
 bool is_folder(const ConfinedRoot& root, const std::string& path) {
@@ -45,10 +43,6 @@ bool is_folder(const ConfinedRoot& root, const std::string& path) {
 // A link may lead to a secret in a volume, which our copy must not repeat for all to read.
 bool is_link(const ConfinedRoot& root, const std::string& path) {
   return read_link(root.find(parent_path(path)).get(), base_name(path)).has_value();
-}
-
-bool matches(const std::string& pattern, const std::string& name) {
-  return ::fnmatch(pattern.c_str(), name.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0;
 }
 
 // Says why ldconfig would skip a line that looks right in an editor.
@@ -109,7 +103,8 @@ class Parser {
     Strings files = root_.glob(pattern, [this] { step(); });
     // Our drop-ins have a place even while they do not exist.
     for (const char* ours : {compat_file, driver_file})
-      if (matches(clean_path(pattern), ours)) files.emplace_back(ours);
+      if (::fnmatch(clean_path(pattern).c_str(), ours, FNM_PATHNAME | FNM_PERIOD) == 0)
+        files.emplace_back(ours);
     std::ranges::sort(files);
 
     bool found = false;

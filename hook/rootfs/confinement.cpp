@@ -72,19 +72,12 @@ void limit_memory() {
 
 // An image's folders may be closed to all but their owner, so one capability to read stays.
 void drop_capabilities() {
-  const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> sets{::cap_get_proc(),
-                                                                           ::cap_free};
-  if (!sets) throw_errno("reading capabilities");
-  std::optional<cap_value_t> kept;
-  for (const cap_value_t candidate : {CAP_DAC_READ_SEARCH, CAP_DAC_OVERRIDE}) {
-    cap_flag_value_t held = CAP_CLEAR;
-    ::cap_get_flag(sets.get(), candidate, CAP_EFFECTIVE, &held);
-    if (held == CAP_SET && !kept) kept = candidate;
+  // A process cannot take a capability that it lacks, so the first that it has is kept.
+  for (const char* kept : {"cap_dac_read_search=ep", "cap_dac_override=ep", "="}) {
+    const std::unique_ptr<_cap_struct, int (*)(void*)> sets{::cap_from_text(kept), ::cap_free};
+    if (sets && ::cap_set_proc(sets.get()) == 0) return;
   }
-  ::cap_clear(sets.get());
-  for (const cap_flag_t set : {CAP_PERMITTED, CAP_EFFECTIVE})
-    if (kept) ::cap_set_flag(sets.get(), set, 1, &*kept, CAP_SET);
-  if (::cap_set_proc(sets.get()) < 0) throw_errno("dropping capabilities");
+  throw_errno("dropping capabilities");
 }
 
 void filter_system_calls() {
