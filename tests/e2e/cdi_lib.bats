@@ -2,6 +2,7 @@
 source "$BATS_TEST_DIRNAME/helpers.bash"
 
 setup() {
+  skip_under_coverage
   sim_host
   busybox_bundle "$BUNDLE"
   cd /run || return

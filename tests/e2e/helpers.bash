@@ -61,6 +61,9 @@ lacks() { [[ $1 != *"$2"* ]] || { printf 'did not expect: %s\n            in: %s
 prints() { equals "$output" "$1" && equals "$status" 0; }
 fails_with() { has "$output${stderr:-}" "$1" && equals "$status" 1; }
 
+# For a test of how the programs are linked, or of their speed.
+skip_under_coverage() { [[ ! -e $NVSHIM_BUILD/shared_counters.o ]] || skip "this is the build of scripts/coverage"; }
+
 # Waits up to 20 seconds for a command to succeed.
 eventually() {
   for _ in {1..200}; do "$@" >/dev/null 2>&1 && return; sleep 0.1; done

@@ -107,7 +107,7 @@ leave_nvidias_files() {
   once
   site=$TOOLKIT/.config/nvidia-container-runtime/config.toml.d/site.toml
   echo 'nvidia-container-runtime.mode = "legacy"' >"$site"
-  sleep 60 | "$TOOLKIT/nvidia-cdi-hook" update-ldcache 3>&- &
+  sh -c 'sleep 60 | "$0" update-ldcache' "$TOOLKIT/nvidia-cdi-hook" >/dev/null 2>&1 3>&- &
   echo new >>/opt/image/nvidia-cdi-hook
   run -0 once
   has "$output" "is not restarted"

@@ -217,6 +217,7 @@ start_node() {
 }
 
 @test "the NVML probe needs nothing newer than glibc 2.28" {
+  skip_under_coverage
   probe=$STAGE/bin/nvshim-nvml-probe
   versions=$(readelf --version-info "$probe" | awk '$2 == "Name:" { print $3 }')
   has "$versions" GLIBC_2.

@@ -157,6 +157,7 @@ confined() (ulimit -v 65536 -t 2 && exec "$@")
 refuses() { run confined "${@:2}" && fails_with "$1"; }
 
 @test "input past each limit is refused within 2 seconds and 64 MiB" {
+  skip_under_coverage
   configure 'nvidia-container-runtime.mode = "cdi"'
   create=(nvidia-container-runtime create test)
   truncate -s 1T config.json

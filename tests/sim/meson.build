@@ -1,7 +1,8 @@
 custom_target('sim-libraries', output: 'libraries', build_by_default: true,
   command: [files('build-libraries'), '@OUTPUT@', cpp.cmd_array()[-1]])
 executable('syscall-filter', 'syscall_filter.cpp', dependencies: dependency('libseccomp'))
-executable('load-library', 'load_library.cpp', dependencies: dependency('dl'))
+executable('load-library', 'load_library.cpp', cpp_args: '-fno-exceptions',
+  dependencies: dependency('dl'))
 # Its own C++ library is linked in, so that it loads in a container that has only libc.
 shared_library('nvidia-ml', 'nvml.cpp', soversion: '1',
   link_args: ['-static-libstdc++', '-static-libgcc'])
