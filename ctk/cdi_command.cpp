@@ -3,12 +3,14 @@
 #include "cdi-lib/parse.hpp"
 #include "cdi-lib/registry.hpp"
 #include "cdi-lib/write.hpp"
+#include "common/files.hpp"
 #include "common/limits.hpp"
+#include "common/log.hpp"
 #include "common/process.hpp"
 #include "ctk/commands.hpp"
 #include "driver/generate.hpp"
+#include "driver/host.hpp"
 #include "driver/transform.hpp"
-#include "planner/plan.hpp"
 
 namespace nvshim::ctk {
 namespace {
@@ -56,8 +58,8 @@ driver::Generation generation_for(const Arguments& args) {
       .with_all_device = !args.on("no-all-device"),
       .may_create_nodes = config.load_kmods,
       .highest_version = args.value("max-cdi-version"),
-      .options = planner::driver_options(config),
-      .settings = {planner::hook_program_path(hook.empty() ? "nvidia-cdi-hook" : hook),
+      .options = driver::options_of(config),
+      .settings = {driver::hook_program_path(hook.empty() ? "nvidia-cdi-hook" : hook),
                    hook_names_in(args, "disable-hook"), hook_names_in(args, "enable-hook"),
                    args.list("feature-flag"), args.value("ldconfig-path")},
       .csv = {args.has("csv.file") ? args.list("csv.file")
@@ -103,8 +105,13 @@ int generate(const Arguments& args) {
 }
 
 int list(const Arguments& args) {
-  const cdi::Registry registry = cdi::Registry::scan(
-      args.has("spec-dir") ? args.list("spec-dir") : config::Config{}.spec_dirs);
+  Strings folders = args.list("spec-dir");
+  if (!args.has("spec-dir")) {
+    const config::LoadedConfig loaded = config::load_config(config_path(args));
+    if (loaded.broken) log::warning(loaded.broken->what());
+    folders = loaded.config.spec_dirs;
+  }
+  const cdi::Registry registry = cdi::Registry::scan(folders);
   for (const std::string& rejected : registry.rejected())
     log::warning("skipping a CDI spec: " + rejected);
   Strings names;
@@ -223,7 +230,7 @@ commands::Command cdi_command() {
           {.names = "list",
            .summary = "List the devices that spec files define",
            .example = "nvidia-ctk cdi list --spec-dir /etc/cdi",
-           .options = {{"spec-dir", "LIST", "Default: /etc/cdi,/var/run/cdi",
+           .options = {{"spec-dir", "LIST", "Default: the config's spec-dirs",
                         "NVIDIA_CTK_CDI_SPEC_DIRS"}},
            .run = list},
           {.names = "validate",

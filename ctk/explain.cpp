@@ -1,50 +1,100 @@
 #include "ctk/explain.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "common/files.hpp"
 #include "common/limits.hpp"
-#include "common/paths.hpp"
+#include "config/keys.hpp"
 #include "config/low_level_runtime.hpp"
-#include "driver/edits.hpp"
-#include "driver/prepare.hpp"
+#include "ctk/commands.hpp"
 #include "engines/diff.hpp"
-#include "planner/apply_plan.hpp"
+#include "hook/cdi_hooks.hpp"
+#include "planner/nvidia.hpp"
 #include "planner/plan.hpp"
+#include "survey/survey.hpp"
 
 namespace nvshim::ctk {
-
-using namespace engines;
 namespace {
 
-Json requests_of(const planner::Requests& requests) {
-  Json list = Json::array();
-  for (const planner::Request& request : requests)
-    list.push_back({{"id", request.id}, {"source", request.origin}});
-  return list;
-}
+using namespace planner;
+using commands::Arguments;
+using commands::UsageError;
 
-Json reasons_of(const planner::Plan& plan, const Strings& config_warnings) {
-  Json report{{"mode", plan.mode},
-              {"modeReason", plan.mode_reason},
-              {"requests", requests_of(plan.requests)},
-              {"ignored", Json::array()},
-              {"reasons", Json::array()},
-              {"warnings", config_warnings}};
-  for (const auto& [id, origin, rule] : plan.notes.ignored)
-    report["ignored"].push_back({{"id", id}, {"source", origin}, {"rule", rule}});
-  for (const planner::Note& note : plan.notes.all)
-    if (!note.is_in_plan)
-      report[note.level == log::Level::info ? "reasons" : "warnings"].push_back(note.text);
+Json reasons_of(const Survey& survey, const Grant& grant, const Plan& plan) {
+  Json report{{"mode", name_of(survey.mode)}, {"modeReason", survey.mode_reason}};
+  for (const char* list : {"requests", "ignored", "reasons", "warnings"})
+    report[list] = Json::array();
+  for (const Request& request : grant.requests)
+    report["requests"].push_back({{"id", request.id}, {"source", request.origin}});
+  for (const Notes* notes : {&grant.notes, &plan.notes})
+    for (const auto& [level, text, dropped] : *notes) {
+      if (dropped.empty())
+        report[level == log::Level::info ? "reasons" : "warnings"].push_back(text);
+      for (const Request& request : dropped)
+        report["ignored"].push_back(
+            {{"id", request.id}, {"source", request.origin}, {"rule", text}});
+    }
   return report;
 }
 
-// What the spec has gained, and what the prestart hook will add to that.
-Json additions(const planner::Container& before, const planner::Container& after,
-               const planner::Plan& plan) {
-  Json added{{"nodes", Json::array()},
-             {"mounts", Json::array()},
-             {"hooks", Json::array()},
-             {"env", Json::array()},
-             {"hostNodes", Json::array()}};
+// Says what an operation does, where, and with what.
+struct OperationWords {
+  using Words = std::array<std::string, 3>;
+
+  // The image decides where its libraries go.
+  static std::string place(const RootfsPath& at) {
+    if (at.base == Base::root) return at.path;
+    return (at.base == Base::library_folder ? "LIBDIR/" : "LIBDIR32/") + at.path;
+  }
+  Words operator()(const BindMount& mount) { return {"mount", place(mount.at), mount.host_path}; }
+  Words operator()(const CreateLink& link) { return {"link", place(link.at), link.target}; }
+  Words operator()(const ChangeMode& change) {
+    return {"chmod", change.path, fmt::format("{:o}", change.mode)};
+  }
+  Words operator()(const MaskDriverProcfs& mask) {
+    return {"mask-procfs", std::string{driver::proc_folder}, join(mask.binds, ",")};
+  }
+  Words operator()(const DisableNodeCreation& /*unused*/) {
+    return {"disable-node-creation", join_path(driver::proc_folder, "params"), ""};
+  }
+  Words operator()(const WriteEglProfile& /*unused*/) {
+    return {"write-egl-profile", egl_profile_path, ""};
+  }
+  Words operator()(const ChooseLibcuda& choice) {
+    return {"choose-libcuda", choice.folder, choice.host_driver_version + choice.host_cuda_version};
+  }
+  Words operator()(const UpdateLibraryCache& update) {
+    Strings folders;
+    for (const RootfsPath& folder : update.folders) folders.push_back(place(folder));
+    return {"update-ldcache", "/etc/ld.so.cache", join(folders, ",")};
+  }
+};
+
+// The prestart hook runs before the CDI hooks.
+Json operations_of(const Plan& plan, Json& warnings) {
+  Operations operations = plan.operations;
+  for (const oci::Hook& hook : plan.edits.hooks) {
+    if (!is_nvidia_cdi_hook(hook)) continue;
+    const auto parsed = result_of([&] { return hook::operations_of(hook); });
+    append(operations, parsed.value);
+    if (parsed.fault)
+      warnings.push_back(fmt::format("our hook program would refuse the arguments of {}: {}",
+                                     printable(hook.path), parsed.fault->cause()));
+  }
+  Json list = Json::array();
+  for (const Operation& operation : operations) {
+    const auto [name, path, argument] = std::visit(OperationWords{}, operation);
+    list.push_back({{"operation", name}, {"path", path}, {"argument", argument}});
+  }
+  return list;
+}
+
+// Returns what the spec has gained, and what the prestart hook will add to that.
+Json additions(const Container& before, const Container& after, const Survey& survey,
+               const Plan& plan) {
+  Json added;
+  for (const char* list : {"nodes", "mounts", "hooks", "env", "hostNodes"})
+    added[list] = Json::array();
   const auto add_node = [&](const auto& node) {
     added["nodes"].push_back({{"path", node.path}, {"major", node.major}, {"minor", node.minor}});
   };
@@ -61,25 +111,46 @@ Json additions(const planner::Container& before, const planner::Container& after
       added["env"].push_back(fmt::format("{}={}", name, value));
   for (const driver::Node& node : plan.host_nodes)
     if (!driver::is_in_place(node)) added["hostNodes"].push_back(node.device.path_on_host());
-  if (!plan.hook_work) return added;
-  for (const driver::Node& node : plan.hook_work->nodes) add_node(node.device);
-  for (const planner::HostFile& file : plan.hook_work->files)
-    added["mounts"].push_back({{"source", file.host_path}, {"destination", file.path}});
+  if (plan.operations.empty()) return added;
+
+  for (const driver::Node& node : plan.host_nodes) add_node(node.device);
+  const driver::Files& files = survey.driver->installation.files;
+  for (const Operation& operation : plan.operations)
+    if (const auto* mount = std::get_if<BindMount>(&operation))
+      if (const auto file = std::ranges::find(files, mount->host_path, &driver::File::host_path);
+          file != files.end())
+        added["mounts"].push_back(
+            {{"source", file->host_path}, {"destination", file->container_path}});
   return added;
 }
 
 std::string text_of(const Json& value) { return printable(value.get<std::string>()); }
 
-// By folder, since a driver has some fifty files.
-Strings mount_lines(const Json& mounts) {
-  std::map<std::string, Strings> by_folder;
-  for (const Json& mount : mounts) {
-    const std::string path = mount["destination"];
-    by_folder[parent_path(path)].push_back(printable(base_name(path)));
+// A driver has some fifty files, so each folder gets one line.
+Strings by_folder(const Strings& paths) {
+  std::map<std::string, Strings> names;
+  for (const std::string& path : paths)
+    names[parent_path(path)].push_back(printable(base_name(path)));
+  Strings lines;
+  lines.reserve(names.size());
+  for (const auto& [folder, inside] : names)
+    lines.push_back(printable(join_path(folder, "")) + " " + summarize(inside, 2));
+  return lines;
+}
+
+// Operations of one kind share their lines, in the order in which each kind first comes.
+Strings operation_lines(const Json& operations) {
+  Strings kinds;
+  std::map<std::string, Strings> paths;
+  for (const Json& operation : operations) {
+    append_new<std::string>(kinds, operation["operation"]);
+    append_new<std::string>(paths[operation["operation"]], operation["path"]);
   }
   Strings lines;
-  for (const auto& [folder, names] : by_folder)
-    lines.push_back(printable(join_path(folder, "")) + " " + summarize(names, 2));
+  for (const std::string& kind : kinds)
+    for (const std::string& line :
+         paths[kind].size() == 1 ? Strings{printable(paths[kind][0])} : by_folder(paths[kind]))
+      lines.push_back(fmt::format("{} {}", kind, line));
   return lines;
 }
 
@@ -117,7 +188,9 @@ std::string render(const Json& report) {
             return fmt::format("{} {}:{}", text_of(node["path"]), node["major"].dump(),
                                node["minor"].dump());
           }));
-  section("Mounts", mount_lines(added["mounts"]));
+  section("Mounts", by_folder(each(added["mounts"], [](const Json& mount) {
+            return mount["destination"].get<std::string>();
+          })));
   section("Hooks", each(added["hooks"], [](const Json& hook) {
             Strings jobs = hook["args"];
             std::erase_if(
@@ -126,6 +199,7 @@ std::string render(const Json& report) {
             return fmt::format("{}: {} {}{}", text_of(hook["stage"]), text_of(hook["path"]),
                                has_steps ? "steps: " : "", join(jobs));
           }));
+  section("Rootfs", operation_lines(report["operations"]));
   section("Variables", each(added["env"], text_of));
   section("On host", each(added["hostNodes"], [](const Json& path) {
             return text_of(path) + " must be created first";
@@ -134,50 +208,89 @@ std::string render(const Json& report) {
   return text;
 }
 
-}  // namespace
-
-Explanation explain(const std::string& spec_text, const std::string& origin,
-                    const config::LoadedConfig& loaded) {
-  oci::Spec spec{spec_text, origin};
-  const planner::Container before = planner::container_of(spec);
+// The report has `diff` as its last member: the change to config.json, laid out as `jq .` does.
+Json explain(oci::Spec& spec, const std::string& path, const config::LoadedConfig& loaded) {
   const auto laid_out = [&] {
     return dump_json(parse_json(spec.dump(), RepeatedKeys::last_wins), JsonLayout::indented) + "\n";
   };
   const std::string old_text = laid_out();
+  const Ask ask = ask_at_runtime(container_of(spec), loaded);
+  const Survey survey =
+      survey::take_survey(ask, loaded, driver::NvmlUse::unless_it_creates_nodes).survey;
+  const Grant grant = make_grant(ask, survey, loaded.config);
+  const Plan plan = make_plan(ask, survey, grant, loaded.config);
+  apply_plan(plan, spec);
 
-  Explanation explanation;
-  Json& report = explanation.json;
-  try {
-    const planner::Plan plan = planner::make_plan(before, loaded);
-    planner::apply_plan(plan, spec);
-    report = reasons_of(plan, loaded.warnings);
-    report["added"] = additions(before, planner::container_of(spec), plan);
-    for (const oci::Hook& hook : before.hooks)
-      if (!contains(spec.hooks(), hook))
-        report["reasons"].push_back(
-            fmt::format("the {} hook {} is removed, so that GPUs are given once", hook.stage,
-                        printable(hook.path)));
-    report["error"] = nullptr;
-    explanation.diff = unified_diff(origin, old_text, laid_out());
-  } catch (const planner::Refusal& refusal) {
-    report = reasons_of(refusal.so_far, loaded.warnings);
-    report["added"] = additions(before, before, {});
-    report["error"] = refusal.what();
-    explanation.refused = true;
-  }
-  try {
-    config::find_low_level_runtime(loaded);
-  } catch (const Error& error) {
-    report["warnings"].push_back(error.what());
-  }
-  report["changesSpec"] = spec.modified();
-  explanation.text = render(report);
-  return explanation;
+  Json report = reasons_of(survey, grant, plan);
+  Json warnings = loaded.warnings;
+  warnings.insert(warnings.end(), report["warnings"].begin(), report["warnings"].end());
+  const Container after = container_of(spec);
+  for (const oci::Hook& hook : ask.container.hooks)
+    if (!contains(after.hooks, hook))
+      report["reasons"].push_back(
+          fmt::format("the {} hook {} is removed, so that GPUs are given once", hook.stage,
+                      printable(hook.path)));
+  report["added"] = additions(ask.container, after, survey, plan);
+  report["operations"] = operations_of(plan, warnings);
+  if (const auto fault = result_of([&] { return config::find_low_level_runtime(loaded); }).fault)
+    warnings.push_back(fault->what());
+  report["warnings"] = warnings;
+  report["error"] = grant.refusal ? Json(grant.refusal->what()) : Json();
+  const std::string new_text = laid_out();
+  report["changesSpec"] = new_text != old_text;
+  report["diff"] = engines::unified_diff(path, old_text, new_text);
+  return report;
 }
+
+int run(const Arguments& args) {
+  if (!args.has("bundle") && !args.has("env"))
+    throw UsageError{"there is no container to explain",
+                     Remedy{"give --bundle DIR, or --env NVIDIA_VISIBLE_DEVICES=0"}};
+  for (const std::string& assignment : args.values("env"))
+    if (!contains(assignment, '='))
+      throw UsageError{"--env " + printable(assignment) + " has no value",
+                       Remedy{"write NAME=VALUE"}};
+
+  const std::string path = join_path(args.value("bundle"), "config.json");
+  oci::Spec spec{args.has("bundle") ? read_file(path, max_document_size) : "{}", path};
+  spec.set_env(args.values("env"));
+  config::LoadedConfig loaded = config::load_config(config_path(args));
+  if (args.has("mode"))
+    config::assign(loaded.config, *config::find_config_key("nvidia-container-runtime.mode"),
+                   args.value("mode"));
+
+  Json report = explain(spec, path, loaded);
+  const bool is_refused = !report["error"].is_null();
+  if (!args.on("diff")) report.erase("diff");
+  if (args.on("json"))
+    commands::print(dump_json(report, JsonLayout::indented) + "\n");
+  else if (args.on("diff") && is_refused)
+    log::error(report["error"].get<std::string>());
+  else
+    commands::print(args.on("diff") ? report["diff"].get<std::string>() : render(report));
+  return is_refused ? 1 : 0;
+}
+
+}  // namespace
 
 Explanation explain_bundle(const std::string& bundle, const config::LoadedConfig& loaded) {
   const std::string path = join_path(bundle, "config.json");
-  return explain(read_file(path, max_document_size), path, loaded);
+  oci::Spec spec{read_file(path, max_document_size), path};
+  const Json report = explain(spec, path, loaded);
+  return {render(report), !report["error"].is_null()};
+}
+
+commands::Command explain_command() {
+  return {.names = "explain",
+          .summary = "Show what the runtime would give a container, and why",
+          .example = "nvidia-ctk explain --env NVIDIA_VISIBLE_DEVICES=0",
+          .options = {{"bundle,b", "FOLDER", "The container's bundle"},
+                      {"env,e", "NAME=VALUE", "A variable of the container; may be repeated"},
+                      {"mode", "MODE",
+                       "In place of the config's, as the .cdi and .legacy programs have it"},
+                      {"diff", "", "Show the change to config.json, laid out as `jq .` does"},
+                      {"json", "", "Print JSON"}},
+          .run = run};
 }
 
 }  // namespace nvshim::ctk

@@ -1,5 +1,9 @@
 #include "driver/companions.hpp"
 
+#include "cdi-lib/apply.hpp"
+#include "common/confined_root.hpp"
+#include "driver/nvml/selection.hpp"
+
 namespace nvshim::driver {
 
 Strings matching_nodes(const Options& options, std::string_view pattern) {
@@ -15,6 +19,33 @@ Strings gpu_driver_nodes(const Options& options) {
     return path.starts_with("/dev/nvidia-fs") || path.starts_with("/dev/nvidia-nv");
   });
   return paths;
+}
+
+void add_existing_node(cdi::Edits& edits, const EditSettings& settings, const Options& options,
+                       const std::string& path) {
+  auto node = cdi::inspect_host_node(options.node_on_host(path));
+  if (!node) return;
+  if (node->path != path) node->host_path = std::exchange(node->path, path);
+  node->permissions = "rwm";
+  add_node(edits, settings, std::move(*node));
+}
+
+cdi::Edits drm_edits(const Gpu& gpu, const Options& options, const EditSettings& settings) {
+  cdi::Edits edits;
+  Strings links;
+  const std::string bus_id = short_bus_id(gpu);
+  for (const std::string& name : list_folder(fmt::format("/sys/bus/pci/devices/{}/drm", bus_id))) {
+    const char* use = name.starts_with("card")     ? "card"
+                      : name.starts_with("render") ? "render"
+                                                   : nullptr;
+    const std::string path = "/dev/dri/" + name;
+    if (!use || !exists(options.node_on_host(path))) continue;
+    add_existing_node(edits, settings, options, path);
+    links.push_back(fmt::format("../{}::/dev/dri/by-path/pci-{}-{}", name, bus_id, use));
+  }
+  add_links(edits, settings, links);
+  if (!links.empty()) add_hook(edits, settings, "chmod", {"--mode", "755", "--path", "/dev/dri"});
+  return edits;
 }
 
 cdi::Edits companion_edits(const Companion& companion, const Options& options,

@@ -1,4 +1,4 @@
-// The devices that go with GPUs when a container asks: storage, networking and NVSwitch.
+// The devices that go with GPUs when a container asks: storage, networking, NVSwitch and DRM.
 #pragma once
 
 #include <array>
@@ -8,9 +8,9 @@
 namespace nvshim::driver {
 
 struct Companion {
-  std::string_view mode;      // of `nvidia-ctk cdi generate`
-  std::string_view variable;  // "enabled" asks for it
-  std::string_view nodes;     // patterns, separated by commas
+  std::string_view mode;      // `nvidia-ctk cdi generate --mode` takes this name.
+  std::string_view variable;  // A container sets this to "enabled".
+  std::string_view nodes;     // These are patterns, separated by commas.
 };
 
 inline constexpr auto companions = std::to_array<Companion>({
@@ -20,11 +20,17 @@ inline constexpr auto companions = std::to_array<Companion>({
     {"nvswitch", "NVIDIA_NVSWITCH", "/dev/nvidia-nvswitch*"},
 });
 
-// The paths in the device root that match a pattern such as /dev/nvidia*.
+// Returns the paths in the device root that match a pattern such as /dev/nvidia*.
 Strings matching_nodes(const Options& options, std::string_view pattern);
-// The paths of the GPU driver's own nodes: not the companions', nor NVLink's.
+// Returns the paths of the GPU driver's own nodes, without those of the companions and NVLink.
 Strings gpu_driver_nodes(const Options& options);
-// Empty if the host has none of its nodes.
+// Adds whatever node the host has at `path`, if it has one.
+void add_existing_node(cdi::Edits& edits, const EditSettings& settings, const Options& options,
+                       const std::string& path);
+
+// A GPU's /dev/dri nodes change their numbers, so they are found by its PCI address.
+cdi::Edits drm_edits(const Gpu& gpu, const Options& options, const EditSettings& settings);
+// The edits are empty if the host has none of the companion's nodes.
 cdi::Edits companion_edits(const Companion& companion, const Options& options,
                            const EditSettings& settings);
 

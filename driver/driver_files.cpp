@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "common/confined_root.hpp"
 #include "common/format.hpp"
 #include "common/process.hpp"
 #include "driver/platform.hpp"
@@ -83,7 +84,7 @@ class Finder {
   Files& found_;
 };
 
-// In the kernel's order.
+// The kernel searches the folders in this order.
 Strings firmware_folders() {
   Strings folders;
   const std::string custom{
@@ -125,9 +126,9 @@ bool is_loader_configuration(std::string_view container_path) {
          });
 }
 
-Files find_other_files(const ConfinedRoot& root, const Options& options, const std::string& version,
-                       const Files& libraries) {
-  Files files;
+Installation find_installation(const Options& options, const std::string& version) {
+  const ConfinedRoot root{options.on_host("/")};
+  Files files = find_libraries(root, options, version);
   Finder finder{root, files};
 
   Strings bin_folders = program_folders();
@@ -162,10 +163,11 @@ Files find_other_files(const ConfinedRoot& root, const Options& options, const s
   finder.take(Role::graphics_support, folders,
               {fmt::format("vulkan/icd.d/nvidia_icd.{}.json", native_architecture), 0}, "/etc");
   finder.take(Role::graphics_support, bin_folders, {"nvidia-xconfig", 0}, "/usr/bin");
-  finder.take(Role::graphics_support, x_module_folders(libraries, "drivers"), {"nvidia_drv.so", 0});
-  finder.take(Role::graphics_support, x_module_folders(libraries, "extensions"),
+  finder.take(Role::graphics_support, x_module_folders(files, "drivers"), {"nvidia_drv.so", 0});
+  finder.take(Role::graphics_support, x_module_folders(files, "extensions"),
               {"libglxserver_nvidia.so." + version, 0});
-  return files;
+  for (File& file : files) file.host_path = options.on_host(file.real_path);
+  return {version, std::move(files)};
 }
 
 }  // namespace nvshim::driver

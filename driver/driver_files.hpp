@@ -4,9 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "common/confined_root.hpp"
 #include "config/capabilities.hpp"
 #include "driver/options.hpp"
+
+namespace nvshim {
+class ConfinedRoot;
+}
 
 namespace nvshim::driver {
 
@@ -15,30 +18,36 @@ enum class Role {
   library32,
   program,
   firmware,
-  socket,            // or MPS's folder of pipes
-  graphics_support,  // loader configuration, plug-ins and X modules, which belong at fixed places
+  socket,            // MPS's folder of pipes counts as one.
+  graphics_support,  // Loader configuration, plug-ins and X modules belong at fixed places.
 };
 
 struct File {
   Role role;
-  std::string real_path;        // inside the driver root, with no link in it
-  std::string container_path;   // for the CDI modes; the legacy hook goes by role and name
-  Capabilities needed_for = 0;  // 0 for a file that only the CDI modes give
+  std::string real_path;  // This path is inside the driver root, and has no link in it.
+  // The CDI modes mount the file here. The legacy hook puts libraries in the image's own folders.
+  std::string container_path;
+  Capabilities needed_for = 0;  // It is 0 for a file that only the CDI modes give.
   std::string soname;
+  bool has_linker_name = false;  // The host has libx.so beside libx.so.1.
+  std::string host_path;
 };
 using Files = std::vector<File>;
 
-// The libraries of that version, and the few that have versions of their own. If there are none,
-// the Error names the versions that are installed.
+struct Installation {
+  std::string version;
+  Files files;
+};
+
+// If that version's libraries are not installed, the Error names the versions that are.
+Installation find_installation(const Options& options, const std::string& version);
+// Returns the libraries of that version, and the few that have versions of their own.
 Files find_libraries(const ConfinedRoot& root, const Options& options, const std::string& version);
-// Everything else. `libraries` tells where the X modules may be.
-Files find_other_files(const ConfinedRoot& root, const Options& options, const std::string& version,
-                       const Files& libraries);
 
 // Whether a container path is that of a Vulkan, EGL, OpenCL or X configuration file of the driver.
 bool is_loader_configuration(std::string_view container_path);
 
-// The 64-bit library whose name starts with `stem`, such as "libcuda.so.", or null.
+// Returns the 64-bit library whose name starts with `stem`, such as "libcuda.so.", or null.
 const File* find_library(const Files& files, std::string_view stem);
 
 }  // namespace nvshim::driver

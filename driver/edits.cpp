@@ -1,37 +1,17 @@
 #include "driver/edits.hpp"
 
-#include "cdi-lib/apply.hpp"
 #include "common/format.hpp"
+
 #include "driver/platform.hpp"
 
 namespace nvshim::driver {
 namespace {
 
-std::string link_beside(const std::string& file, const std::string& name,
-                        const std::string& target) {
-  return fmt::format("{}::{}", target, join_path(parent_path(file), name));
-}
-
-// Not its host path: on Fedora that is /usr/lib, which in an Arch image holds the 64-bit libraries.
+// A 32-bit library does not keep its host path. On Fedora that is /usr/lib, which in an Arch image
+// holds the 64-bit libraries.
 std::string place_of(const File& file) {
   if (file.role != Role::library32) return file.container_path;
   return fmt::format("/usr/lib/{}/{}", compat32_triplet, base_name(file.container_path));
-}
-
-Strings library_links(const Host& host, const File& file) {
-  const std::string path = place_of(file);
-  const std::string name = base_name(path);
-  Strings links;
-  if (!file.soname.empty() && !contains(file.soname, '/')) {
-    if (file.soname != name) links.push_back(link_beside(path, file.soname, name));
-    // The name that linkers use, where the host has it.
-    const std::string plain = name.substr(0, name.find(".so.") + 3);
-    if (plain != file.soname && host.root().has(join_path(parent_path(file.container_path), plain)))
-      links.push_back(link_beside(path, plain, file.soname));
-  }
-  for (const auto& [link, target] : conventional_links(name))
-    append_new(links, link_beside(path, link, target));
-  return links;
 }
 
 struct Placed {
@@ -41,15 +21,17 @@ struct Placed {
 };
 
 template <typename Test>
-Placed place_files(const Host& host, Test wanted) {
+Placed place_files(const Installation& driver, Test wanted) {
   Placed placed;
-  for (const File& file : host.files()) {
+  for (const File& file : driver.files) {
     if (!wanted(file)) continue;
     const auto mount = file.role == Role::socket ? writable_mount : read_only_mount;
-    placed.edits.mounts.push_back(mount(host.options().on_host(file.real_path), place_of(file)));
-    append(placed.links, library_links(host, file));
+    placed.edits.mounts.push_back(mount(file.host_path, place_of(file)));
+    const std::string folder = parent_path(place_of(file));
+    for (const auto& [name, target] : links_of(file))
+      placed.links.push_back(fmt::format("{}::{}", target, join_path(folder, name)));
     if (file.role != Role::library && file.role != Role::library32 && file.soname.empty()) continue;
-    append_new(placed.library_folders, parent_path(place_of(file)));
+    append_new(placed.library_folders, folder);
   }
   return placed;
 }
@@ -102,15 +84,6 @@ void add_node(cdi::Edits& edits, const EditSettings& settings, cdi::DeviceNode n
   append_new(edits.device_nodes, std::move(node));
 }
 
-void add_existing_node(cdi::Edits& edits, const EditSettings& settings, const Options& options,
-                       const std::string& path) {
-  auto node = cdi::inspect_host_node(options.node_on_host(path));
-  if (!node) return;
-  if (node->path != path) node->host_path = std::exchange(node->path, path);
-  node->permissions = "rwm";
-  add_node(edits, settings, std::move(*node));
-}
-
 cdi::Mount read_only_mount(std::string host_path, std::string container_path) {
   return {std::move(host_path),
           std::move(container_path),
@@ -125,35 +98,43 @@ cdi::Mount writable_mount(std::string host_path, std::string container_path) {
           {"nosuid", "nodev", "rbind", "rprivate", "noexec"}};
 }
 
-std::vector<std::pair<std::string, std::string>> conventional_links(
-    const std::string& library_name) {
-  if (library_name.starts_with("libGLX_nvidia.so."))
-    return {{"libGLX_indirect.so.0", library_name}};
-  if (library_name.starts_with("libnvidia-allocator.so."))
-    return {{"gbm/nvidia-drm_gbm.so", "../libnvidia-allocator.so.1"}};
-  for (const std::string plain : {"libnvidia-vulkan-producer.so", "libglxserver_nvidia.so"})
-    if (library_name.starts_with(plain + ".")) return {{plain, library_name}};
-  for (const std::string plain : {"libcuda.so", "libnvidia-opticalflow.so"})
-    if (library_name.starts_with(plain + ".")) return {{plain, plain + ".1"}};
-  return {};
+std::vector<LibraryLink> links_of(const File& library) {
+  const std::string name = base_name(library.container_path);
+  const std::string plain = name.substr(0, name.find(".so.") + 3);
+  std::vector<LibraryLink> links;
+  if (!library.soname.empty() && !contains(library.soname, '/')) {
+    if (library.soname != name) links.push_back({library.soname, name});
+    if (library.has_linker_name && plain != library.soname)
+      links.push_back({plain, library.soname});
+  }
+  // Programs look for these names too, whether or not the host has them.
+  if (plain == "libGLX_nvidia.so") links.push_back({"libGLX_indirect.so.0", name});
+  if (plain == "libnvidia-allocator.so")
+    links.push_back({"gbm/nvidia-drm_gbm.so", "../libnvidia-allocator.so.1"});
+  if (plain == "libnvidia-vulkan-producer.so" || plain == "libglxserver_nvidia.so")
+    append_new(links, {plain, name});
+  if (plain == "libcuda.so" || plain == "libnvidia-opticalflow.so")
+    append_new(links, {plain, plain + ".1"});
+  return links;
 }
 
-cdi::Edits driver_edits(const Host& host, const EditSettings& settings, Parts parts) {
+cdi::Edits driver_edits(const Installation& driver, const EditSettings& settings,
+                        OptionalParts parts) {
   const bool with_sockets = !contains(settings.feature_flags, "disable-ipc-discoverer");
-  Placed placed = place_files(host, [&](const File& file) {
+  Placed placed = place_files(driver, [&](const File& file) {
     return (file.role != Role::graphics_support || parts.graphics) &&
            (file.role != Role::library32 || parts.libraries32) &&
            (file.role != Role::socket || with_sockets);
   });
   cdi::Edits& edits = placed.edits;
-  if (const File* libcuda = find_library(host.files(), "libcuda.so."))
+  if (const File* libcuda = find_library(driver.files, "libcuda.so."))
     edits.env.push_back("NVIDIA_CTK_LIBCUDA_DIR=" + parent_path(libcuda->container_path));
 
   add_links(edits, settings, placed.links);
   // Without a version it withdraws the choice of an earlier start, or of a committed image.
   add_hook(
       edits, settings, "enable-cuda-compat",
-      parts.forward_compatibility ? Strings{"--host-driver-version=" + host.version()} : Strings{});
+      parts.forward_compatibility ? Strings{"--host-driver-version=" + driver.version} : Strings{});
   add_library_folders(edits, settings, placed.library_folders);
   return std::move(edits);
 }
@@ -163,32 +144,14 @@ void add_isolation_hooks(cdi::Edits& edits, const EditSettings& settings) {
   add_hook(edits, settings, "update-application-profile");
 }
 
-cdi::Edits graphics_edits(const Host& host, const EditSettings& settings) {
+cdi::Edits graphics_edits(const Installation& driver, const EditSettings& settings) {
   Placed placed =
-      place_files(host, [](const File& file) { return file.role == Role::graphics_support; });
+      place_files(driver, [](const File& file) { return file.role == Role::graphics_support; });
 
   add_links(placed.edits, settings, placed.links);
   if (!placed.library_folders.empty())
     add_library_folders(placed.edits, settings, placed.library_folders);
   return std::move(placed.edits);
-}
-
-cdi::Edits drm_edits(const Host& host, const EditSettings& settings, const Gpu& gpu) {
-  cdi::Edits edits;
-  Strings links;
-  const std::string bus_id = short_bus_id(gpu);
-  for (const std::string& name : list_folder(fmt::format("/sys/bus/pci/devices/{}/drm", bus_id))) {
-    const char* use = name.starts_with("card")     ? "card"
-                      : name.starts_with("render") ? "render"
-                                                   : nullptr;
-    const std::string path = "/dev/dri/" + name;
-    if (!use || !exists(host.options().node_on_host(path))) continue;
-    add_existing_node(edits, settings, host.options(), path);
-    links.push_back(fmt::format("../{}::/dev/dri/by-path/pci-{}-{}", name, bus_id, use));
-  }
-  add_links(edits, settings, links);
-  if (!links.empty()) add_hook(edits, settings, "chmod", {"--mode", "755", "--path", "/dev/dri"});
-  return edits;
 }
 
 }  // namespace nvshim::driver

@@ -5,6 +5,7 @@
 #include "common/log.hpp"
 #include "common/process.hpp"
 #include "driver/companions.hpp"
+#include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 
 namespace nvshim::driver {
@@ -50,10 +51,12 @@ cdi::Spec describe_gpus(const Generation& generation) {
   Host host{generation.options};
   host.live_nvml();
   Strings warnings;
-  Selection selection{select_devices(host, generation.device_ids, warnings)};
+  std::vector<Device> devices;
+  for (const std::string& id : generation.device_ids)
+    append(devices, select_devices(host, id, warnings));
   for (const std::string& warning : warnings) log::warning(warning);
   // A GPU in MIG mode is of use only by its instances, unless it is asked for by name.
-  std::erase_if(selection.devices, [&](const Device& device) {
+  std::erase_if(devices, [&](const Device& device) {
     const bool is_known =
         std::ranges::count(device.gpu.mig_devices, device.mig, &MigDevice::instance) > 0;
     return device.mig ? !is_known
@@ -62,11 +65,11 @@ cdi::Spec describe_gpus(const Generation& generation) {
 
   cdi::Spec spec;
   const NodeTable table{generation.options};
-  for (const Device& device : selection.devices) {
+  for (const Device& device : devices) {
     cdi::Edits edits;
     add_nodes(edits, generation, table.device_nodes(device));
-    if (!device.mig) edits.append(drm_edits(host, generation.settings, device.gpu));
-    if (!Selection{{device}}.allows_forward_compatibility()) {
+    if (!device.mig) edits.append(drm_edits(device.gpu, generation.options, generation.settings));
+    if (!device.gpu.allows_forward_compatibility()) {
       // A device's hooks run after the spec's own, so these take its choice of libcuda back.
       add_hook(edits, generation.settings, "enable-cuda-compat");
       add_library_folders(edits, generation.settings, {});
@@ -77,7 +80,7 @@ cdi::Spec describe_gpus(const Generation& generation) {
   if (contains(generation.device_ids, "none")) spec.devices.push_back(no_device());
 
   add_nodes(spec.edits, generation, control_nodes(table, generation.may_create_nodes));
-  spec.edits.append(driver_edits(host, generation.settings, {}));
+  spec.edits.append(driver_edits(host.installation(), generation.settings, {}));
   add_isolation_hooks(spec.edits, generation.settings);
   return spec;
 }
@@ -87,7 +90,8 @@ cdi::Spec describe_management(const Generation& generation) {
   cdi::Device all{.name = "all"};
   for (const std::string& path : gpu_driver_nodes(generation.options))
     add_existing_node(all.edits, generation.settings, generation.options, path);
-  return {.devices = {all}, .edits = driver_edits(host, generation.settings, {.graphics = false})};
+  return {.devices = {all},
+          .edits = driver_edits(host.installation(), generation.settings, {.graphics = false})};
 }
 
 cdi::Spec describe_imex_channels(const Generation& generation) {
@@ -117,7 +121,8 @@ cdi::Spec describe_tegra(const Generation& generation) {
   return spec;
 }
 
-// With the kind that the mode has by default. No two modes that can run on one host share one.
+// The spec gets the kind that the mode has by default. No two modes that can run on one host share
+// one.
 cdi::Spec describe_in_mode(const Generation& generation) {
   const auto with_kind = [](std::string kind, cdi::Spec spec) {
     spec.kind = std::move(kind);

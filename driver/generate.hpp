@@ -11,19 +11,20 @@ namespace nvshim::driver {
 
 struct Generation {
   std::string mode = "auto";
-  std::string vendor;        // empty for the mode's own
-  std::string device_class;  // likewise
+  // Where one of these two is empty, the mode has its own.
+  std::string vendor;
+  std::string device_class;
   Strings device_ids = {"all"};
   Strings name_strategies = {"index", "uuid"};
   bool with_all_device = true;
   bool may_create_nodes = true;
-  std::string highest_version;  // empty for any
+  std::string highest_version;  // Empty allows any.
   Options options;
   EditSettings settings;
   CsvSource csv;
 };
 
-// It carries the lowest cdiVersion that works.
+// The spec carries the lowest cdiVersion that works.
 cdi::Spec generate_spec(const Generation& generation);
 
 }  // namespace nvshim::driver

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "common/confined_root.hpp"
 #include "common/elf.hpp"
 #include "common/error.hpp"
 #include "common/ld_cache.hpp"
@@ -26,7 +27,7 @@ constexpr auto needs = std::to_array<std::pair<std::string_view, Capabilities>>(
     {"libnvidia-allocator", cuda | drawing},
     {"libnvidia-compiler", cuda},
     {"libnvidia-fatbinaryloader", cuda},
-    {"libnvidia-gpucomp", cuda | drawing},  // libnvidia-glcore links to it
+    {"libnvidia-gpucomp", cuda | drawing},  // libnvidia-glcore links to it.
     {"libnvidia-nvvm", cuda},
     {"libnvidia-opencl", cuda},
     {"libnvidia-pkcs11", cuda},
@@ -68,8 +69,8 @@ Capabilities needs_of(std::string_view name) {
   return 0;
 }
 
-// The folder of the file that `path` leads to. A link nearly always names a file beside it, and
-// seeing that takes a third of the calls that resolving the whole path does.
+// Returns the folder of the file that `path` leads to. A link nearly always names a file beside it,
+// and seeing that takes a third of the calls that resolving the whole path does.
 std::optional<std::string> folder_behind(const ConfinedRoot& root, const std::string& path) {
   const Fd folder = root.find(parent_path(path));
   const std::string name = read_link(folder.get(), base_name(path)).value_or(base_name(path));
@@ -89,7 +90,7 @@ Strings folders_to_search(const ConfinedRoot& root, const Options& options) {
          {"/lib/" + std::string{native_triplet}, std::string{"/lib64"}, std::string{"/lib"},
           "/lib/" + std::string{compat32_triplet}, std::string{"/lib32"}})
       candidates.push_back(std::string{prefix} + folder);
-  // Such a root is a folder of driver files and nothing else.
+  // A driver root may be a plain folder of driver files.
   if (!options.root.empty()) append(candidates, {"/", "/lib64"});
 
   const auto cache =
@@ -168,7 +169,7 @@ Files find_libraries(const ConfinedRoot& root, const Options& options, const std
       const std::string path = join_path(folder, name);
       const Fd file = root.open_regular(path);
       if (!file) continue;
-      // By class, not by folder: /usr/lib is 32-bit on Fedora and 64-bit on Arch.
+      // The ELF class decides, not the folder: /usr/lib is 32-bit on Fedora and 64-bit on Arch.
       const auto elf = read_shared_library(file);
       if (elf && (elf->is_64_bit ? elf->machine != native_machine : own_role.has_value())) continue;
       const Role role = elf && !elf->is_64_bit ? Role::library32 : own_role.value_or(Role::library);
@@ -176,7 +177,8 @@ Files find_libraries(const ConfinedRoot& root, const Options& options, const std
       // The folder's path is real already.
       const bool is_link = read_link(opened.get(), name).has_value();
       files.push_back({role, is_link ? root.real_path(path).value_or(path) : path, path,
-                       own_role == Role::library ? cuda : needs_of(name), elf ? elf->soname : ""});
+                       own_role == Role::library ? cuda : needs_of(name), elf ? elf->soname : "",
+                       root.has(join_path(folder, name.substr(0, name.find(".so.") + 3)))});
     }
   }
   if (!find_library(files, landmarks[0]) && !find_library(files, landmarks[1]))

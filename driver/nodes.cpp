@@ -1,7 +1,7 @@
 #include "driver/nodes.hpp"
 
 #include "cdi-lib/apply.hpp"
-#include "common/error.hpp"
+#include "common/files.hpp"
 
 namespace nvshim::driver {
 namespace {
@@ -115,76 +115,57 @@ Nodes NodeTable::device_nodes(const Device& device) const {
   return nodes;
 }
 
-std::optional<Node> NodeTable::node_at(const std::string& path) const {
+Node NodeTable::mig_management(std::string_view right) const {
+  return capability(management_file(right));
+}
+
+Nodes NodeTable::control_and_gpu_nodes() const {
+  Nodes nodes = control_nodes();
+  for (const ProcGpu& present : procfs_.gpus()) nodes.push_back(gpu(present.minor));
+  return nodes;
+}
+
+Nodes NodeTable::device_and_control_nodes() const {
   Nodes nodes = control_nodes();
   for (const ProcGpu& present : procfs_.gpus()) {
     nodes.push_back(gpu(present.minor));
     for (const MigInstance instance : procfs_.mig_instances(present.minor))
-      append(nodes, device_nodes({{.minor = present.minor}, instance}));
+      for (const std::string& file : access_files(present.minor, instance))
+        append_new(nodes, capability(file));
   }
-  for (const char* name : {"config", "monitor"})
-    if (exists(procfs_.on_host(management_file(name))))
-      nodes.push_back(capability(management_file(name)));
+  return nodes;
+}
+
+std::optional<Node> NodeTable::node_at(const std::string& path) const {
+  Nodes nodes = device_and_control_nodes();
+  for (const char* right : {"config", "monitor"})
+    if (exists(procfs_.on_host(management_file(right)))) nodes.push_back(mig_management(right));
   for (const Node& node : nodes)
     if (node.device.path == path) return node;
   return std::nullopt;
 }
 
-Nodes NodeTable::nodes_for(const Selection& selection) const {
-  const Capabilities wanted = selection.capabilities;
-  if ((wanted & capability::cuda) && !selection.devices.empty())
-    require("/dev/nvidia-uvm", "nvidia-uvm", 0);
-  Nodes all = control_nodes();
-  std::erase_if(all, [&](const Node& node) {
-    const std::string& path = node.device.path;
-    // These two are of use, but no reason to fail.
-    if (path == "/dev/nvidia-modeset" || path == "/dev/nvidia-uvm-tools")
-      if (!exists(node.device.path_on_host())) return true;
-    if (path.starts_with("/dev/nvidia-uvm")) return (wanted & capability::cuda) == 0;
-    return path == "/dev/nvidia-modeset" && (wanted & capability::display) == 0;
-  });
-  for (const Device& device : selection.devices) append(all, device_nodes(device));
-  if (selection.mig_config) all.push_back(capability(management_file("config")));
-  if (selection.mig_monitor) all.push_back(capability(management_file("monitor")));
-  for (const unsigned channel : selection.imex_channels) all.push_back(imex_channel(channel));
-
-  Nodes nodes;
-  for (const Node& node : all)
-    if (std::ranges::count(nodes, node.device, &Node::device) == 0) nodes.push_back(node);
-  return nodes;
+std::optional<std::string> NodeTable::missing_node_of_nvml() const {
+  for (const Node& node : control_and_gpu_nodes())
+    if (node.device.major == fixed_major && !node.is_optional() && !is_in_place(node))
+      return node.device.path_on_host();
+  return std::nullopt;
 }
 
-std::vector<oci::DeviceRule> NodeTable::mig_management_rules(const Selection& selection) const {
-  if (!selection.mig_config && !selection.mig_monitor) return {};
-  const std::int64_t major = capability(management_file("monitor")).device.major;
-  const Numbers minors = procfs_.mig_minors();
+std::vector<oci::DeviceRule> NodeTable::rules_for_all_instances(const Gpu& gpu) const {
+  const std::int64_t major = mig_management("monitor").device.major;
+  const std::string prefix = fmt::format("gpu{}/", gpu.minor);
   std::vector<oci::DeviceRule> rules;
-  for (const Gpu& gpu : selection.gpus()) {
-    const std::string prefix = fmt::format("gpu{}/", gpu.minor);
-    for (const auto& [name, minor] : minors)
-      if (gpu.mig_capable && name.starts_with(prefix))
-        rules.push_back({true, "c", major, minor, "rw"});
-  }
+  for (const auto& [name, minor] : procfs_.mig_minors())
+    if (gpu.mig_capable && name.starts_with(prefix))
+      rules.push_back({true, "c", major, minor, "rw"});
   return rules;
 }
 
-Strings proc_paths(const Host& host, const Selection& selection) {
-  Strings paths;
-  for (const Gpu& gpu : selection.gpus())
-    for (const std::string& bus_id : {short_bus_id(gpu), gpu.bus_id})
-      if (std::string path = fmt::format("{}/gpus/{}", proc_folder, bus_id);
-          exists(host.procfs().on_host(path)))
-        append_new(paths, std::move(path));
-
-  if (selection.mig_config || selection.mig_monitor) {
-    paths.push_back(join_path(proc_folder, "capabilities"));
-    return paths;
-  }
-  for (const Device& device : selection.devices)
-    if (device.mig)
-      for (std::string& file : access_files(device.gpu.minor, *device.mig))
-        append_new(paths, std::move(file));
-  return paths;
+bool is_in_place(const Node& node) {
+  const auto found = cdi::inspect_host_node(node.device.path_on_host());
+  return found && found->type == "c" && found->major == node.device.major &&
+         found->minor == node.device.minor;
 }
 
 }  // namespace nvshim::driver

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cdi-lib/spec.hpp"
-#include "driver/selection.hpp"
+#include "driver/nvml/report.hpp"
 
 namespace nvshim::driver {
 
@@ -15,8 +15,14 @@ inline constexpr std::string_view caps_folder = "/dev/nvidia-caps";
 inline constexpr std::string_view imex_folder = "/dev/nvidia-caps-imex-channels";
 
 struct Node {
-  cdi::DeviceNode device;  // complete: it has its type, numbers, mode and owner
-  bool creatable = true;   // the driver's settings let us create it
+  cdi::DeviceNode device;  // It is complete, with its type, numbers, mode and owner.
+  bool creatable = true;   // The driver's settings let us create it.
+
+  // A container can start without these two.
+  bool is_optional() const {
+    return device.path == "/dev/nvidia-modeset" || device.path == "/dev/nvidia-uvm-tools";
+  }
+  bool operator==(const Node&) const = default;
 };
 using Nodes = std::vector<Node>;
 
@@ -24,7 +30,7 @@ struct MayCreate {
   bool any = true;
   bool imex_channels = true;
 };
-// Applies the operator's say on top of the driver's.
+// The config may forbid creating a node that the driver's settings allow.
 void restrict_creation(Nodes& nodes, MayCreate allowed);
 
 // Reads the module's tables once, for all the nodes that are asked for.
@@ -32,27 +38,32 @@ class NodeTable {
  public:
   explicit NodeTable(const Options& options);
 
-  // Those whose modules are loaded.
+  // Returns the control nodes of the modules that are loaded.
   Nodes control_nodes() const;
+  Nodes control_and_gpu_nodes() const;
+  // Returns those too, and the nodes of the MIG instances that exist.
+  Nodes device_and_control_nodes() const;
   bool has_uvm() const { return describe("/dev/nvidia-uvm", "nvidia-uvm", 0).has_value(); }
   Node gpu(unsigned minor) const;
-  // The node that a file below /proc/driver/nvidia/capabilities stands for.
-  Node capability(const std::string& proc_path) const;
-  Node imex_channel(unsigned number) const;
-  // The control, GPU or MIG node at that path, if the driver has such a device now.
-  std::optional<Node> node_at(const std::string& path) const;
-  // A GPU's node; for a MIG instance, its two capabilities as well.
+  // A MIG instance needs its two capabilities besides its GPU's node.
   Nodes device_nodes(const Device& device) const;
+  // `right` is "config" or "monitor".
+  Node mig_management(std::string_view right) const;
+  Node imex_channel(unsigned number) const;
+  // Returns the control, GPU or MIG node at that path, if the driver has such a device now.
+  std::optional<Node> node_at(const std::string& path) const;
+  // Returns the host path of a node that NVML would create if it were loaded now.
+  std::optional<std::string> missing_node_of_nvml() const;
 
-  // All that `selection` needs. UVM missing under `compute` is an Error.
-  Nodes nodes_for(const Selection& selection) const;
-  // To configure or monitor MIG takes every instance that the GPUs may come to have.
-  std::vector<oci::DeviceRule> mig_management_rules(const Selection& selection) const;
+  // Whoever configures or monitors MIG needs every instance that the GPU may come to have.
+  std::vector<oci::DeviceRule> rules_for_all_instances(const Gpu& gpu) const;
 
  private:
   std::optional<Node> describe(const std::string& path, std::string_view driver,
                                unsigned minor) const;
   Node require(const std::string& path, std::string_view driver, unsigned minor) const;
+  // Returns the node that a file below /proc/driver/nvidia/capabilities stands for.
+  Node capability(const std::string& proc_path) const;
 
   Options options_;
   Procfs procfs_;
@@ -60,7 +71,7 @@ class NodeTable {
   Fields params_;
 };
 
-// The files below /proc/driver/nvidia that belong to `selection`.
-Strings proc_paths(const Host& host, const Selection& selection);
+// Whether the host has the node, with the right numbers.
+bool is_in_place(const Node& node);
 
 }  // namespace nvshim::driver

@@ -8,6 +8,7 @@
 
 #include "cdi-lib/apply.hpp"
 #include "common/child.hpp"
+#include "common/confined_root.hpp"
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
@@ -27,6 +28,21 @@ bool put_in_place(const std::string& temporary, const Node& node) {
   const char* path = node.device.path_on_host().c_str();
   if (::renameat2(AT_FDCWD, temporary.c_str(), AT_FDCWD, path, RENAME_NOREPLACE) == 0) return true;
   return (is_in_place(node) ? ::unlink(temporary.c_str()) : ::rename(temporary.c_str(), path)) == 0;
+}
+
+Strings missing_modules(const Procfs& procfs, Capabilities capabilities) {
+  const Numbers majors = procfs.majors();
+  Strings modules;
+  if (capabilities & capability::cuda) modules.emplace_back("nvidia-uvm");
+  if (capabilities & capability::drawing) modules.emplace_back("nvidia-modeset");
+  std::erase_if(modules, [&](const std::string& module) { return majors.contains(module); });
+  return modules;
+}
+
+Nodes missing_nodes(const Options& options) {
+  Nodes nodes = NodeTable{options}.control_and_gpu_nodes();
+  std::erase_if(nodes, [](const Node& node) { return !node.creatable || is_in_place(node); });
+  return nodes;
 }
 
 }  // namespace
@@ -51,6 +67,13 @@ std::optional<std::string> load_module(const Options& options, const std::string
                      printable(trim(outcome.errors)));
 }
 
+bool needs_loading(const Options& options, Capabilities capabilities) {
+  const Procfs procfs{options};
+  return (!procfs.driver_version() || !missing_modules(procfs, capabilities).empty() ||
+          !missing_nodes(options).empty()) &&
+         !is_rootless();
+}
+
 void load_driver(const Options& options, Capabilities capabilities) {
   if (is_rootless()) return;
   try {
@@ -60,32 +83,18 @@ void load_driver(const Options& options, Capabilities capabilities) {
     if (!Procfs{options}.driver_version()) load("nvidia");
     const Procfs procfs{options};
     if (!procfs.driver_version()) return;
-    const Numbers majors = procfs.majors();
-    if (!majors.contains("nvidia-uvm") && (capabilities & capability::cuda)) load("nvidia-uvm");
-    if (!majors.contains("nvidia-modeset") && (capabilities & capability::drawing))
-      load("nvidia-modeset");
-
-    const NodeTable table{options};
-    Nodes nodes = table.control_nodes();
-    for (const ProcGpu& gpu : procfs.gpus()) nodes.push_back(table.gpu(gpu.minor));
-    for (const Node& node : nodes)
-      if (node.creatable && !is_in_place(node)) create_node(node);
+    for (const std::string& module : missing_modules(procfs, capabilities)) load(module);
+    for (const Node& node : missing_nodes(options)) create_node(node);
   } catch (const Error& error) {
     log::warning(fmt::format("load-kmods: {}", error.what()));
   }
-}
-
-bool is_in_place(const Node& node) {
-  const auto found = cdi::inspect_host_node(node.device.path_on_host());
-  return found && found->type == "c" && found->major == node.device.major &&
-         found->minor == node.device.minor;
 }
 
 void create_node(const Node& node) {
   const cdi::DeviceNode& device = node.device;
   const std::string& path = device.path_on_host();
   make_folders(parent_path(path));
-  // Under another name first, so that a container starting beside us never meets a half-made one.
+  // It gets another name first, so that a container starting beside us never meets a half-made one.
   const std::string temporary = join_path(parent_path(path), temporary_name());
   const dev_t number =
       makedev(static_cast<unsigned>(device.major), static_cast<unsigned>(device.minor));

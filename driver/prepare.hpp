@@ -1,6 +1,7 @@
 // Changing the host so that its GPUs can be used. The rest of driver/ only reads.
 #pragma once
 
+#include "config/capabilities.hpp"
 #include "driver/nodes.hpp"
 
 namespace nvshim::driver {
@@ -8,12 +9,12 @@ namespace nvshim::driver {
 // Runs the driver root's modprobe. Returns why it failed, or nothing.
 std::optional<std::string> load_module(const Options& options, const std::string& module);
 
-// `load-kmods`: loads the modules that `capabilities` need and creates the control and GPU nodes.
+// Whether load_driver has anything to do. This only reads.
+bool needs_loading(const Options& options, Capabilities capabilities);
+// Loads the modules that `capabilities` need and creates the control and GPU nodes.
 // A failure is only logged, since discovery then says what is missing.
 void load_driver(const Options& options, Capabilities capabilities);
 
-// Whether the host has the node, with the right numbers.
-bool is_in_place(const Node& node);
 // Creates the node, in place of a wrong one if there is one.
 void create_node(const Node& node);
 // Creates what is missing and may be created, and the nodes' /dev/char links. Anything else that is
@@ -22,7 +23,7 @@ void provide_nodes(const Nodes& nodes);
 
 // systemd finds a unit's devices by these links, and drops those without one when it reloads.
 void link_in_dev_char(const cdi::DeviceNode& node, const std::string& folder = "/dev/char");
-// The same for the driver's nodes among `nodes`, if we may. A failure is a warning.
+// Makes those links for the driver's nodes among `nodes`, if we may. A failure is a warning.
 void keep_dev_char_links(const std::vector<cdi::DeviceNode>& nodes);
 
 }  // namespace nvshim::driver

@@ -12,7 +12,7 @@ std::string mig_folder(unsigned gpu_minor) {
   return fmt::format("{}/capabilities/gpu{}/mig", proc_folder, gpu_minor);
 }
 
-// The numbers of the entries named `prefix`N, in order.
+// Returns the numbers of the entries named `prefix`N, in order.
 std::vector<unsigned> numbered_entries(const std::string& folder, std::string_view prefix) {
   std::vector<unsigned> numbers;
   for (const std::string& name : list_folder(folder))
@@ -85,7 +85,8 @@ std::vector<ProcGpu> Procfs::gpus() const {
   for (const std::string& bus_id : list_folder(on_host(folder))) {
     Fields fields = parse_fields(read(fmt::format("{}/{}/information", folder, bus_id)));
     const auto minor = parse_integer<unsigned>(fields["Device Minor"]);
-    if (minor && fields["GPU Excluded"] != "Yes") gpus.push_back({bus_id, *minor, fields["Model"]});
+    if (minor && fields["GPU Excluded"] != "Yes")
+      gpus.push_back({bus_id, *minor, fields["GPU UUID"], fields["Model"]});
   }
   return gpus;
 }

@@ -17,8 +17,9 @@ using Fields = std::map<std::string, std::string, std::less<>>;
 using Numbers = std::map<std::string, unsigned, std::less<>>;
 
 struct ProcGpu {
-  std::string bus_id;  // as its folder is named
+  std::string bus_id;
   unsigned minor = 0;
+  std::string uuid;
   std::string model;
 };
 
@@ -30,26 +31,26 @@ struct MigInstance {
 };
 
 std::optional<std::string> parse_driver_version(std::string_view version_file);
-// Lines of "Name: value".
+// Reads lines of the form "Name: value".
 Fields parse_fields(std::string_view text);
-// The character majors in /proc/devices, by driver name.
+// Returns the character majors in /proc/devices, by driver name.
 Numbers parse_majors(std::string_view devices_file);
-// Capability minors by names such as "config" and "gpu0/gi1/access".
+// Returns capability minors by names such as "config" and "gpu0/gi1/access".
 Numbers parse_mig_minors(std::string_view text);
-// `params` as a container should see it: its libraries must not try to create device nodes.
+// Returns `params` as a container should see it: its libraries must not try to create device nodes.
 std::string without_node_modification(std::string params);
 
 class Procfs {
  public:
   explicit Procfs(const Options& options);
 
-  // The host path of a file such as /proc/driver/nvidia/params.
+  // Returns the host path of a file such as /proc/driver/nvidia/params.
   std::string on_host(std::string_view path) const { return join_path(prefix_, path); }
-  // Empty if it is missing.
+  // A missing file reads as empty.
   std::string read(std::string_view path) const;
 
   std::optional<std::string> driver_version() const;
-  // By bus address, without the GPUs that the module was told to exclude.
+  // The GPUs come by bus address, without those that the module was told to exclude.
   std::vector<ProcGpu> gpus() const;
   std::vector<MigInstance> mig_instances(unsigned gpu_minor) const;
   Numbers majors() const { return parse_majors(read("/proc/devices")); }
@@ -61,7 +62,7 @@ class Procfs {
   std::string prefix_;
 };
 
-// The two files that grant an instance: its GPU instance's, then its own.
+// Returns the two files that grant an instance: its GPU instance's, then its own.
 Strings access_files(unsigned gpu_minor, MigInstance instance);
 
 }  // namespace nvshim::driver

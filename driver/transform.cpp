@@ -10,7 +10,7 @@ struct Move {
   std::string from;
   std::string to;
 
-  // By whole names: /run/driver is no root of /run/drivers.
+  // Whole names are compared: /run/driver is no root of /run/drivers.
   std::string operator()(const std::string& path) const {
     if (path == from) return to;
     const std::string prefix = join_path(from, "");

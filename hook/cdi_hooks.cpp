@@ -1,26 +1,17 @@
 #include "hook/cdi_hooks.hpp"
 
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
 #include "driver/edits.hpp"
-#include "driver/procfs.hpp"
-#include "hook/ldcache/cuda_compat.hpp"
-#include "hook/ldcache/library_cache.hpp"
-#include "hook/rootfs/application_profile.hpp"
 #include "hook/rootfs/entering.hpp"
+#include "hook/rootfs/executor.hpp"
 
 namespace nvshim::hook {
 namespace {
 
 using commands::Arguments;
 using commands::UsageError;
-
-struct Rootfs {
-  std::string path;
-  std::string label;
-  std::vector<oci::Mount> mounts;
-};
+using planner::Operations;
 
 Rootfs find_rootfs(const oci::State& state) {
   try {
@@ -36,7 +27,8 @@ Rootfs find_rootfs(const oci::State& state) {
   }
 }
 
-void create_symlinks(Mounts& container, const Arguments& args) {
+Operations create_symlinks(const Arguments& args) {
+  Operations operations;
   for (const std::string& value : args.values("link")) {
     // A comma may separate two links, or be part of a name.
     const Strings pieces = split_list(value);
@@ -47,111 +39,115 @@ void create_symlinks(Mounts& container, const Arguments& args) {
       if (!halves || halves->first.empty() || halves->second.empty() || cut(halves->second, "::"))
         throw UsageError{fmt::format("invalid symlink specification {}", printable(link)),
                          Remedy{"write TARGET::LINK"}};
-      skip_if_read_only("create the link " + printable(halves->second), [&] {
-        container.allow_volume_at(std::string{halves->second});
-        container.root().link(std::string{halves->second}, std::string{halves->first});
-      });
+      operations.emplace_back(
+          planner::CreateLink{{std::string{halves->second}}, std::string{halves->first}});
     }
   }
+  return operations;
 }
 
-void change_modes(Mounts& container, const Arguments& args) {
+Operations change_modes(const Arguments& args) {
   const auto mode = parse_integer<mode_t>(args.value("mode"), 8);
   if (!mode || *mode > 07777)
     throw UsageError{fmt::format("--mode {} is not a mode", printable(args.value("mode"))),
                      Remedy{"write it in octal, as in 755"}};
+  Operations operations;
   for (const std::string& path : args.list("path"))
-    skip_if_read_only("change the mode of " + printable(path),
-                      [&] { container.change_mode(path, *mode); });
+    operations.emplace_back(planner::ChangeMode{path, *mode});
+  return operations;
 }
 
-void update_ldcache(Mounts& container, const Arguments& args) {
-  update_library_cache(container, args.list("folder"));
+Operations update_ldcache(const Arguments& args) {
+  planner::UpdateLibraryCache update;
+  for (const std::string& folder : args.list("folder")) update.folders.push_back({folder});
+  return {update};
 }
 
-void choose_libcuda(Mounts& container, const Arguments& args) {
-  enable_cuda_compat(container, {args.value("host-driver-version"), args.value("host-cuda-version"),
-                                 args.value("cuda-compat-container-root", CudaCompat{}.folder)});
+Operations choose_libcuda(const Arguments& args) {
+  return {planner::ChooseLibcuda{
+      args.value("host-driver-version"), args.value("host-cuda-version"),
+      args.value("cuda-compat-container-root", planner::ChooseLibcuda{}.folder)}};
 }
 
-void disable_node_modification(Mounts& container, const Arguments& /*args*/) {
-  const std::string path = join_path(driver::proc_folder, "params");
-  const std::string params = container.root().read(path, mebibyte).value_or("");
-  if (const std::string changed = driver::without_node_modification(params); changed != params)
-    skip_if_read_only("cover " + path, [&] { container.cover_file(path, changed); });
+// Is called with a hook's arguments, and with the function that reads its operations from them.
+using Consumer = std::function<void(const Arguments&, Operations (*)(const Arguments&))>;
+
+std::vector<commands::Command> hook_commands(const Consumer& consume);
+
+Operations parse_hook(const Strings& words) {
+  Operations operations;
+  const auto keep = [&](const Arguments& args, auto read) { operations = read(args); };
+  commands::dispatch({.names = "nvidia-cdi-hook", .subcommands = hook_commands(keep)}, words);
+  return operations;
 }
 
-void update_profile(Mounts& container, const Arguments& /*args*/) {
-  skip_if_read_only("write the application profile",
-                    [&] { write_application_profile(container, gpu_minors_in(container.root())); });
-}
-
-constexpr commands::Option state_option{"container-spec", "FILE",
-                                        "Read the container's state from FILE, not stdin"};
-
-Rootfs rootfs_named_by(const Arguments& args) {
-  return find_rootfs(read_state(args.value("container-spec")));
-}
-
-std::vector<commands::Command> hook_commands(const std::function<Rootfs(const Arguments&)>& find) {
-  const auto hook = [&](std::string_view name, std::string_view summary, std::string_view example,
-                        std::vector<commands::Option> options,
-                        void (*action)(Mounts&, const Arguments&)) {
-    options.push_back(state_option);
-    return commands::Command{.names = name,
-                             .summary = summary,
-                             .example = example,
-                             .options = std::move(options),
-                             .run = [find, action](const Arguments& args) {
-                               const auto [path, label, mounts] = find(args);
-                               ConfinedRoot root = open_rootfs(path, label);
-                               Mounts container{root, label, mounts};
-                               action(container, args);
-                               return 0;
-                             }};
-  };
-  return {
-      hook("update-ldcache", "Write the container's ld.so.cache and SONAME links",
-           "nvidia-cdi-hook update-ldcache --folder /usr/lib64 <state.json",
-           {{"folder", "FOLDER", "A folder of driver libraries in the container; may be repeated"},
-            {"ldconfig-path", "FILE", "Ignored: no ldconfig is run"}},
-           update_ldcache),
-      hook("create-symlinks", "Create symbolic links in the container",
-           "nvidia-cdi-hook create-symlinks --link libcuda.so.1::/usr/lib64/libcuda.so "
-           "<state.json",
-           {{"link", "TARGET::LINK", "A link to create; may be repeated"}}, create_symlinks),
-      hook("enable-cuda-compat", "Prefer the image's libcuda if it is newer than the host's",
-           "nvidia-cdi-hook enable-cuda-compat --host-driver-version 550.54.15 <state.json",
-           {{"host-driver-version", "VERSION", "The host's driver, such as 550.54.15"},
-            {"host-cuda-version", "VERSION", "The CUDA version of that driver, such as 12.4"},
-            {"cuda-compat-container-root", "FOLDER", "Default: /usr/local/cuda/compat"}},
-           choose_libcuda),
-      hook("disable-device-node-modification", "Stop driver libraries from creating device nodes",
-           "nvidia-cdi-hook disable-device-node-modification <state.json", {},
-           disable_node_modification),
-      hook("update-application-profile", "Keep EGL to the container's own GPUs",
-           "nvidia-cdi-hook update-application-profile <state.json", {}, update_profile),
-      hook("chmod", "Set the mode of paths in the container",
-           "nvidia-cdi-hook chmod --mode 755 --path /dev/dri <state.json",
-           {{"mode", "OCTAL", "The mode"}, {"path", "PATH", "A path; a missing one is skipped"}},
-           change_modes),
-  };
-}
-
-// Each hook gets a root of its own, so what one was permitted does not pass to the next.
-int run_steps(const Arguments& args) {
-  const Rootfs rootfs = rootfs_named_by(args);
-  const commands::Command hooks{
-      .names = "nvidia-cdi-hook",
-      .subcommands = hook_commands([&](const Arguments&) { return Rootfs{rootfs}; })};
+Operations steps(const Arguments& args) {
+  Operations operations;
   Strings step;
   for (const std::string& word : args.operands) {
     if (word == driver::step_separator)
-      commands::dispatch(hooks, std::exchange(step, {}));
+      append(operations, parse_hook(std::exchange(step, {})));
     else
       step.push_back(word);
   }
-  return commands::dispatch(hooks, step);
+  append(operations, parse_hook(step));
+  return operations;
+}
+
+std::vector<commands::Command> hook_commands(const Consumer& consume) {
+  const auto hook = [&](commands::Command command, Operations (*read)(const Arguments&)) {
+    command.options.push_back(
+        {"container-spec", "FILE", "Read the container's state from FILE, not stdin"});
+    command.run = [consume, read](const Arguments& args) {
+      consume(args, read);
+      return 0;
+    };
+    return command;
+  };
+  return {
+      hook({.names = "update-ldcache",
+            .summary = "Write the container's ld.so.cache and SONAME links",
+            .example = "nvidia-cdi-hook update-ldcache --folder /usr/lib64 <state.json",
+            .options = {{"folder", "FOLDER",
+                         "A folder of driver libraries in the container; may be repeated"},
+                        {"ldconfig-path", "FILE", "Ignored: no ldconfig is run"}}},
+           update_ldcache),
+      hook({.names = "create-symlinks",
+            .summary = "Create symbolic links in the container",
+            .example = "nvidia-cdi-hook create-symlinks --link libcuda.so.1::/usr/lib64/libcuda.so "
+                       "<state.json",
+            .options = {{"link", "TARGET::LINK", "A link to create; may be repeated"}}},
+           create_symlinks),
+      hook({.names = "enable-cuda-compat",
+            .summary = "Prefer the image's libcuda if it is newer than the host's",
+            .example =
+                "nvidia-cdi-hook enable-cuda-compat --host-driver-version 550.54.15 <state.json",
+            .options =
+                {{"host-driver-version", "VERSION", "The host's driver, such as 550.54.15"},
+                 {"host-cuda-version", "VERSION", "The CUDA version of that driver, such as 12.4"},
+                 {"cuda-compat-container-root", "FOLDER", "Default: /usr/local/cuda/compat"}}},
+           choose_libcuda),
+      hook({.names = "disable-device-node-modification",
+            .summary = "Stop driver libraries from creating device nodes",
+            .example = "nvidia-cdi-hook disable-device-node-modification <state.json"},
+           [](const Arguments&) { return Operations{planner::DisableNodeCreation{}}; }),
+      hook({.names = "update-application-profile",
+            .summary = "Keep EGL to the container's own GPUs",
+            .example = "nvidia-cdi-hook update-application-profile <state.json"},
+           [](const Arguments&) { return Operations{planner::WriteEglProfile{}}; }),
+      hook({.names = "chmod",
+            .summary = "Set the mode of paths in the container",
+            .example = "nvidia-cdi-hook chmod --mode 755 --path /dev/dri <state.json",
+            .options = {{"mode", "OCTAL", "The mode"},
+                        {"path", "PATH", "A path; a missing one is skipped"}}},
+           change_modes),
+      hook({.names = driver::steps_hook,
+            .summary = "Run several of these hooks in one process",
+            .operands = "-- HOOK [OPTION...] [--then HOOK [OPTION...]]...",
+            .example = "nvidia-cdi-hook steps -- update-ldcache --then update-application-profile "
+                       "<state.json"},
+           steps),
+  };
 }
 
 // A spec from a newer toolkit may name a hook that we lack. The container is better off started.
@@ -167,15 +163,10 @@ int skip_unknown_hook(const Arguments& args) {
 }  // namespace
 
 commands::Command cdi_hooks_command(std::string_view names) {
-  std::vector<commands::Command> subcommands = hook_commands(rootfs_named_by);
-  subcommands.push_back(
-      {.names = driver::steps_hook,
-       .summary = "Run several of these hooks in one process",
-       .operands = "-- HOOK [OPTION...] [--then HOOK [OPTION...]]...",
-       .example =
-           "nvidia-cdi-hook steps -- update-ldcache --then update-application-profile <state.json",
-       .options = {state_option},
-       .run = run_steps});
+  std::vector<commands::Command> subcommands = hook_commands([](const Arguments& args, auto read) {
+    const Rootfs rootfs = find_rootfs(read_state(args.value("container-spec")));
+    execute(read(args), rootfs);
+  });
   subcommands.push_back({.names = "noop",
                          .summary = "Do nothing",
                          .example = "nvidia-cdi-hook noop",
@@ -187,6 +178,20 @@ commands::Command cdi_hooks_command(std::string_view names) {
       .example = "nvidia-cdi-hook update-ldcache --folder /usr/lib64 <state.json",
       .run = skip_unknown_hook,
       .subcommands = std::move(subcommands)};
+}
+
+Operations operations_of(const oci::Hook& hook) {
+  Strings words{std::ranges::find_if(hook.args,
+                                     [](const std::string& word) {
+                                       return word == driver::steps_hook ||
+                                              contains(driver::hook_names, word);
+                                     }),
+                hook.args.end()};
+  // The hook program takes these at every level. They change only what is logged or printed.
+  std::erase_if(words, [](const std::string& word) {
+    return contains(Strings{"--debug", "-d", "--quiet", "--help", "-h"}, word);
+  });
+  return words.empty() ? Operations{} : parse_hook(words);
 }
 
 }  // namespace nvshim::hook

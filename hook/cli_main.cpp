@@ -2,12 +2,14 @@
 #include <fcntl.h>
 
 #include "common/commands.hpp"
+#include "common/files.hpp"
 #include "common/version.hpp"
+#include "driver/nvml/cache.hpp"
+#include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 #include "hook/cgroup/device_cgroup.hpp"
-#include "hook/legacy.hpp"
-#include "planner/requirements.hpp"
-#include "planner/wishes.hpp"
+#include "hook/rootfs/executor.hpp"
+#include "runtime/decision.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -16,41 +18,28 @@ using commands::Arguments;
 using commands::print;
 using driver::Role;
 
-driver::Host open_host(const Arguments& args, Capabilities capabilities) {
-  const driver::Options options{
-      .root = args.value("root") == "/" ? "" : args.value("root"),
-      .ldcache = args.value("ldcache"),
-      .library_search_paths =
-          config::load_config(config::default_config_path()).config.library_search_paths,
-      .probe_user = args.value("user")};
-  if (args.on("load-kmods")) driver::load_driver(options, capabilities);
-  return driver::Host{options};
+// The flags take the place of config.toml, of which only the search paths count.
+config::LoadedConfig config_of(const Arguments& args) {
+  return {.config = {
+              .driver_root = args.value("root"),
+              .ldcache = args.value("ldcache"),
+              .load_kmods = args.on("load-kmods"),
+              .cli_user = args.value("user"),
+              .disable_imex_channel_creation = args.on("no-create-imex-channels"),
+              .library_search_paths =
+                  config::load_config(config::default_config_path()).config.library_search_paths}};
 }
 
-driver::Selection select(driver::Host& host, const Arguments& args, const Strings& ids,
-                         Capabilities capabilities) {
-  driver::Selection selection{
-      .capabilities = capabilities,
-      .imex_channels = driver::parse_imex_channels(args.list("imex-channel")),
-      .mig_config = !args.list("mig-config").empty(),
-      .mig_monitor = !args.list("mig-monitor").empty()};
-  for (const char* option : {"mig-config", "mig-monitor"})
-    for (const std::string& value : args.list(option))
-      if (!equals_ignoring_case(value, "all"))
-        throw Error{fmt::format("device error: --{} is {}", option, printable(value)),
-                    Remedy{"its only value is all"}};
-  planner::check_mig_management(selection, ids);
-  Strings warnings;
-  selection.devices = driver::select_devices(host, ids, warnings);
-  for (const std::string& warning : warnings) log::warning(warning);
-  return selection;
-}
-
-void drop_unwanted_files(planner::HookWork& work, const Arguments& args) {
-  std::erase_if(work.files, [&](const planner::HostFile& file) {
-    return (file.path.ends_with("persistenced/socket") && args.on("no-persistenced")) ||
-           (file.path.ends_with("fabricmanager/socket") && args.on("no-fabricmanager"));
-  });
+planner::Ask ask_of(const Arguments& args, const Strings& ids) {
+  planner::Ask ask = planner::ask_for_ids(ids, "--device");
+  ask.imex_channels = {driver::parse_imex_channels(args.list("imex-channel"))};
+  for (const std::string& value : args.list("mig-config"))
+    planner::ask_for_mig_right(ask, "config", "--mig-config", value);
+  for (const std::string& value : args.list("mig-monitor"))
+    planner::ask_for_mig_right(ask, "monitor", "--mig-monitor", value);
+  ask.omitted = {.persistenced = args.on("no-persistenced"),
+                 .fabricmanager = args.on("no-fabricmanager")};
+  return ask;
 }
 
 int configure(const Arguments& args) {
@@ -64,67 +53,64 @@ int configure(const Arguments& args) {
   if (!contains(Strings{"mount", "ldconfig", "hook", "disabled"}, compat_mode))
     throw commands::UsageError{"input error: --cuda-compat-mode is " + printable(compat_mode),
                                Remedy{"use ldconfig, mount or disabled"}};
+  config::LoadedConfig loaded = config_of(args);
+  loaded.config.no_cgroups = args.on("no-cgroups");
+  if (compat_mode == "hook" || compat_mode == "disabled")
+    loaded.config.cuda_compat_mode = config::CudaCompatMode::disabled;
 
-  Capabilities capabilities = 0;
+  planner::Ask ask = ask_of(args, args.list("device"));
   for (const std::string& name : capability::names(capability::all))
-    if (args.on(name)) capabilities |= capability::parse(name).value_or(0);
-  driver::Host host = open_host(args, capabilities);
-  const driver::Selection selection = select(host, args, args.list("device"), capabilities);
-  planner::check_requirements(args.values("require"), planner::facts_of(host, selection));
+    if (args.on(name)) ask.capabilities.value |= capability::parse_list(name);
+  ask.requirements = args.values("require");
+  ask.omitted.nodes = args.on("no-devbind");
+  ask.omitted.firmware = args.on("no-gsp-firmware");
+  const planner::Plan plan = runtime::decide(ask, loaded, args.operands[0]).plan;
 
-  planner::HookWork work = planner::plan_hook_work(
-      host, selection,
-      {.cgroups = !args.on("no-cgroups"),
-       .forward_compatibility = compat_mode == "mount" || compat_mode == "ldconfig"});
-  drop_unwanted_files(work, args);
-  if (args.on("no-gsp-firmware"))
-    std::erase_if(work.files, [](const auto& file) { return file.role == Role::firmware; });
-  driver::restrict_creation(work.nodes, {.any = args.on("load-kmods"),
-                                         .imex_channels = !args.on("no-create-imex-channels")});
-  driver::provide_nodes(work.nodes);
-  configure_container(
-      {.pid = *pid, .rootfs = args.operands[0], .binds_nodes = !args.on("no-devbind")}, work);
+  driver::provide_nodes(plan.host_nodes);
+  execute_in(*pid, plan.operations, {args.operands[0]});
   // Without --pid we are in the container, where getpid() is not what the host's /proc calls us.
   const auto self = parse_integer<pid_t>(read_link(AT_FDCWD, "/proc/self").value_or(""));
-  allow_devices({.pid = *pid != 0 ? *pid : self.value_or(0), .wanted = work.device_rules});
+  allow_devices({.pid = *pid != 0 ? *pid : self.value_or(0), .wanted = plan.device_rules});
   return 0;
 }
 
 int list(const Arguments& args) {
+  const auto has_any = [&](const Strings& options) {
+    return std::ranges::any_of(options, [&](const std::string& name) { return args.has(name); });
+  };
+  const bool names_nodes = has_any({"device", "imex-channel", "mig-config", "mig-monitor"});
   const bool everything =
-      std::ranges::none_of(Strings{"device", "libraries", "binaries", "ipcs", "firmwares",
-                                   "compat32", "imex-channel", "mig-config", "mig-monitor"},
-                           [&](const std::string& option) { return args.has(option); });
-  driver::Host host = open_host(args, capability::all);
-  const driver::NodeTable table{host.options()};
-  driver::Selection selection =
-      select(host, args, everything ? Strings{"all"} : args.list("device"),
-             capability::display | (table.has_uvm() ? capability::compute : 0));
-  if (everything || args.has("device") || args.has("imex-channel") || selection.mig_config ||
-      selection.mig_monitor) {
-    for (const driver::Node& node : table.nodes_for(selection)) print(node.device.path + "\n");
-    for (const std::string& path : driver::proc_paths(host, selection))
+      !names_nodes && !has_any({"libraries", "binaries", "ipcs", "firmwares", "compat32"});
+  const config::LoadedConfig loaded = config_of(args);
+  if (loaded.config.load_kmods)
+    driver::load_driver(driver::options_of(loaded.config), capability::all);
+  const planner::Ask ask = ask_of(args, everything ? Strings{"all"} : args.list("device"));
+  const auto [survey, grant, plan] = runtime::decide(ask, loaded, "none");
+
+  if (everything || names_nodes) {
+    for (const driver::Node& node : planner::nodes_of(grant, *survey.driver, capability::all))
+      print(node.device.path + "\n");
+    for (const std::string& path : std::get<planner::MaskDriverProcfs>(plan.operations.at(0)).binds)
       if (path.ends_with("/access")) print(path + "\n");
   }
-
-  planner::HookWork work;
   for (const auto& [role, option] : {std::pair{Role::program, "binaries"},
                                      {Role::library, "libraries"},
                                      {Role::library32, "compat32"},
                                      {Role::socket, "ipcs"},
                                      {Role::firmware, "firmwares"}})
-    for (const driver::File& file : host.files())
-      if (file.role == role && file.needed_for != 0 && (everything || args.on(option)))
-        work.files.push_back(
-            {role, "", role == Role::firmware ? file.container_path : file.real_path});
-  drop_unwanted_files(work, args);
-  for (const planner::HostFile& file : work.files) print(file.path + "\n");
+    for (const driver::File& file : survey.driver->installation.files)
+      if (file.role == role && file.needed_for != 0 && (everything || args.on(option)) &&
+          !ask.omitted.covers(file))
+        print((role == Role::firmware ? file.container_path : file.real_path) + "\n");
   return 0;
 }
 
 int info(const Arguments& args) {
-  driver::Host host = open_host(args, 0);
+  const driver::Options options = driver::options_of(config_of(args).config);
+  if (args.on("load-kmods")) driver::load_driver(options, 0);
+  driver::Host host{options};
   const driver::NvmlReport& report = host.nvml();
+  driver::write_nvml_cache(report.cache_entry);
   const bool csv = args.on("csv");
   const auto show = [&](const Strings& names, const Strings& values, bool with_heading) {
     if (csv) return print((with_heading ? join(names, ",") + "\n" : "") + join(values, ",") + "\n");
@@ -132,7 +118,7 @@ int info(const Arguments& args) {
       print(fmt::format("{:<16}{}\n", names[i] + ":", values[i]));
   };
 
-  show({"NVRM version", "CUDA version"}, {host.version(), report.cuda_version}, true);
+  show({"NVRM version", "CUDA version"}, {host.installation().version, report.cuda_version}, true);
   bool is_first = true;
   for (const driver::Gpu& gpu : report.gpus) {
     if (!gpu.fault.empty()) {

@@ -1,11 +1,13 @@
 // nvidia-container-runtime-hook: gives a created container its GPUs, with or without our runtime.
 #include "common/commands.hpp"
+#include "common/process.hpp"
 #include "common/version.hpp"
 #include "driver/prepare.hpp"
 #include "hook/cgroup/device_cgroup.hpp"
-#include "hook/legacy.hpp"
 #include "hook/rootfs/entering.hpp"
-#include "planner/plan.hpp"
+#include "hook/rootfs/executor.hpp"
+#include "planner/prestart_entry.hpp"
+#include "runtime/decision.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -25,8 +27,23 @@ config::LoadedConfig load_config(const Arguments& args) {
     throw commands::UsageError{"-mode must be legacy"};
   config::LoadedConfig loaded =
       config::load_config(args.value("config", config::default_config_path()));
-  if (from_runtime) loaded.config.mode = config::Mode::legacy;
+  if (from_runtime) {
+    loaded.config.mode = config::Mode::legacy;
+    loaded.config.forward_without_driver = false;
+  }
   return loaded;
+}
+
+planner::Ask ask_of(const Arguments& args, const oci::Spec& spec,
+                    const config::LoadedConfig& loaded) {
+  // Only the runtime's entry is sure to have an environment that the image did not write. The entry
+  // that release 0.1.0 wrote has no grant.
+  const std::string grant = args.has("mode") ? environment_variable(planner::grant_variable) : "";
+  if (grant.empty()) return planner::ask_at_hook(planner::container_of(spec), loaded);
+  planner::Ask ask = planner::ask_for_grant(grant);
+  // The config still says where the driver is.
+  ask.config_fault = loaded.broken;
+  return ask;
 }
 
 int prestart(const Arguments& args) {
@@ -42,10 +59,8 @@ int prestart(const Arguments& args) {
 
   const oci::State state = read_state();
   const oci::Spec spec = read_bundle(state);
-  const planner::Plan plan = planner::make_plan(
-      planner::container_of(spec), loaded, {.is_hook = true, .load_driver = driver::load_driver});
-  if (!args.has("mode")) planner::log_notes(plan.notes, printable(state.id));
-  if (!plan.hook_work) return 0;
+  const planner::Plan plan = runtime::decide(ask_of(args, spec, loaded), loaded, state.id).plan;
+  if (plan.operations.empty()) return 0;
   if (!args.has("mode"))
     for (const std::string& warning : loaded.warnings) log::warning(warning);
 
@@ -54,9 +69,8 @@ int prestart(const Arguments& args) {
     throw Error{"container error: the state has no pid, or config.json no root.path",
                 Remedy{"run this program as a prestart hook"}};
   driver::provide_nodes(plan.host_nodes);
-  configure_container({inside ? 0 : state.pid, path_from(state.bundle, spec.root_path()),
-                       spec.mount_label(), spec.mounts()},
-                      *plan.hook_work);
+  execute_in(inside ? 0 : state.pid, plan.operations,
+             {path_from(state.bundle, spec.root_path()), spec.mount_label(), spec.mounts()});
   if (!inside)
     allow_devices({state.pid, plan.device_rules, spec.device_rules(), spec.cgroups_path()});
   return 0;

@@ -1,4 +1,4 @@
-// What the planner knows of a container.
+// What the planner knows of a container, and what it can tell from that alone.
 #pragma once
 
 #include "oci-spec/spec.hpp"
@@ -11,25 +11,30 @@ struct Container {
   std::vector<oci::Mount> mounts;
   std::vector<oci::Device> devices;
   std::vector<oci::Hook> hooks;
-  bool privileged = false;  // CAP_SYS_ADMIN is in the bounding set
+  bool privileged = false;  // It has CAP_SYS_ADMIN in its bounding set.
   std::string cgroups_path;
 
-  // Empty when unset.
-  std::string_view variable(std::string_view name) const {
-    const auto found = env.find(name);
-    return found == env.end() ? std::string_view{} : found->second;
-  }
-  // Built before CUDA images set NVIDIA_VISIBLE_DEVICES and NVIDIA_REQUIRE_CUDA themselves.
-  bool is_legacy_image() const {
-    return !variable("CUDA_VERSION").empty() && variable("NVIDIA_REQUIRE_CUDA").empty();
-  }
+  // An unset variable reads as empty.
+  std::string_view variable(std::string_view name) const;
+  // Whether it was built before CUDA images set NVIDIA_VISIBLE_DEVICES and NVIDIA_REQUIRE_CUDA.
+  bool is_legacy_image() const;
 };
 
-inline Container container_of(const oci::Spec& spec) {
-  return {spec.env(),         spec.annotations(),
-          spec.mounts(),      spec.devices(),
-          spec.hooks(),       contains(spec.bounding_capabilities(), "CAP_SYS_ADMIN"),
-          spec.cgroups_path()};
-}
+Container container_of(const oci::Spec& spec);
+
+// Whether an engine has already given the container its GPUs. No engine records that it did, so
+// this looks for a GPU node, a driver library, and a hook or variable that only a CDI spec leaves.
+bool is_injected(const Container& container);
+bool mounts_driver_library(const oci::Mount& mount);
+
+// Both are empty for a Kubernetes container that cannot be identified, which has no allocation.
+struct PodIdentity {
+  std::string pod_uid;
+  std::string container_name;
+  bool operator==(const PodIdentity&) const = default;
+};
+
+// Returns nothing for a container outside Kubernetes.
+std::optional<PodIdentity> pod_identity(const Container& container);
 
 }  // namespace nvshim::planner

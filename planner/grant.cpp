@@ -1,89 +1,259 @@
-// Turning the requests that are granted into edits or the hook's work, by the plan's mode.
-#include "common/process.hpp"
-#include "driver/tegra/tegra.hpp"
+#include "planner/grant.hpp"
+
 #include "planner/nvidia.hpp"
-#include "planner/planning.hpp"
+#include "planner/requirements.hpp"
+#include "planner/spec_lookup.hpp"
 
 namespace nvshim::planner {
 namespace {
 
-// Each hook costs a process, so those from `first` on share one where that is safe: another
-// toolkit's program has no steps, and gVisor looks for hooks by their names.
-void merge_hooks(Planning& planning, std::size_t first) {
-  std::vector<cdi::Hook>& hooks = planning.plan.edits.hooks;
-  const std::vector<cdi::Hook> live(hooks.begin() + static_cast<std::ptrdiff_t>(first),
-                                    hooks.end());
-  const auto runs_any_hook = [](const std::string& runtime) {
-    return contains(Strings{"runc", "docker-runc", "crun"}, base_name(runtime));
+using config::Config;
+using Answer = Resolution::Answer;
+using Resolutions = std::vector<Resolution>;
+
+void note_engine_injection(const Ask& ask, const Survey& survey, Notes& notes) {
+  Strings others;
+  for (const std::string& path : survey.superseded_footprint)
+    if (std::ranges::count(ask.container.devices, path, &oci::Device::path) == 0)
+      others.push_back(printable(path));
+  std::string rule = "the container's GPUs are already injected";
+  if (!others.empty())
+    rule += fmt::format(
+        ", and {} is not among them; if the bundle is reused, start from its original config.json",
+        summarize(others));
+  notes.drop(others.empty() ? log::Level::info : log::Level::warning, ask.superseded, rule);
+
+  for (const std::string& path : survey.vanished_libraries)
+    notes.warning(fmt::format(
+        "the container was given {}, which no longer exists; the driver has changed, so create it "
+        "again, from a fresh config.json and an up-to-date CDI spec",
+        printable(path)));
+}
+
+// Any pod can declare a mount, and the management kind's `all` is every GPU on the node.
+bool declares_itself_a_manager(const Ask& ask, const Config& config) {
+  return !ask.container.privileged &&
+         std::ranges::any_of(ask.requests, [&](const Request& request) {
+           return request.source == Source::mount && request.name.device == "all" &&
+                  (request.is_qualified() ? request.name.kind : config.default_kind) ==
+                      management_kind;
+         });
+}
+
+bool is_allocated(const Resolution& wanted, const Survey& survey, const Allocation& allocation) {
+  const cdi::QualifiedName& name = wanted.request.name;
+  if (is_gpu_or_mig_uuid(name.device) && contains(allocation.ids, name.device)) return true;
+  if (wanted.footprint && wanted.footprint->empty()) return true;
+  if (allocation.ids.empty()) return false;
+  // CSV files describe one GPU, whatever it is called.
+  if (name.kind == live_kind && (survey.tegra || survey.mode == Mode::csv)) return true;
+
+  Footprint allowed;
+  const auto is_part = [](const std::string& path) { return !is_gpu_node(path); };
+  const bool wants_parts = wanted.footprint && std::ranges::any_of(*wanted.footprint, is_part);
+  if (const auto own = allocation.by_kind.find(name.kind); own != allocation.by_kind.end())
+    for (const Resolution& device : own->second)
+      // A MIG device's parent is allowed only as a part of it.
+      if (device.footprint && (wants_parts || std::ranges::none_of(*device.footprint, is_part)))
+        allowed.insert(device.footprint->begin(), device.footprint->end());
+  if (wanted.footprint && std::ranges::includes(allowed, *wanted.footprint)) return true;
+  // It may well be the pod's own GPU, which the pod must not silently do without.
+  if (survey.driver_fault) throw Error{*survey.driver_fault};
+  return false;
+}
+
+std::string allocation_rule(const PodIdentity& pod, const Allocation& allocation) {
+  if (pod.pod_uid.empty())
+    return "require-kubelet-allocation is on, and the engine's annotations do not name one "
+           "container of one pod";
+  Strings ids;
+  for (const std::string& id : allocation.ids) ids.push_back(printable(id));
+  return fmt::format(
+      "require-kubelet-allocation is on, and the kubelet allocated {} to container {} of pod {}; "
+      "request nvidia.com/gpu in its resource limits",
+      ids.empty() ? "no GPU" : summarize(ids), printable(pod.container_name),
+      printable(pod.pod_uid));
+}
+
+Resolutions keep_allocated(const Ask& ask, const Survey& survey, Notes& notes) {
+  const Allocation& allocation = survey.allocation->or_throw();
+  Resolutions kept;
+  Requests dropped;
+  for (const Resolution& wanted : survey.resolutions) {
+    const Request& request = wanted.request;
+    const auto own = allocation.by_kind.find(request.name.kind);
+    if (names_all_gpus(request.name) && own != allocation.by_kind.end()) {
+      notes.info(describe({request}) + " is narrowed to the kubelet's allocation");
+      for (Resolution device : own->second) {
+        const cdi::QualifiedName name = device.request.name;
+        device.request = {request.is_qualified() ? name.str() : name.device, request.source,
+                          request.origin, name};
+        kept.push_back(std::move(device));
+      }
+    } else if (!is_nvidia_kind(request.name.kind) || is_allocated(wanted, survey, allocation)) {
+      kept.push_back(wanted);
+    } else {
+      dropped.push_back(request);
+    }
+  }
+  notes.drop(log::Level::warning, dropped, allocation_rule(ask.pod.value(), allocation));
+  return kept;
+}
+
+void add_devices(Grant& grant, const std::vector<LiveDevice>& devices) {
+  for (const LiveDevice& device : devices) {
+    if (std::ranges::count(grant.devices, device.nodes, &LiveDevice::nodes) > 0) continue;
+    grant.devices.push_back(device);
+    const auto& [gpu, mig] = device.device;
+    grant.notes.info(fmt::format("GPU {}{} is /dev/nvidia{}, {}", gpu.index,
+                                 mig ? fmt::format(" (MIG instance {}/{})", mig->gi, mig->ci) : "",
+                                 gpu.minor, gpu.uuid));
+  }
+}
+
+// A request that is allowed and cannot be met refuses the container.
+void grant_devices(Grant& grant, const Resolutions& allowed, const Survey& survey,
+                   const Config& config, bool by_hook) {
+  Requests unresolved;
+  for (const Resolution& resolution : allowed) {
+    grant.requests.push_back(resolution.request);
+    if (resolution.answer == Answer::none && !resolution.fault)
+      unresolved.push_back(resolution.request);
+  }
+  if (std::ranges::any_of(grant.requests,
+                          [](const Request& request) { return request.name.kind != live_kind; }))
+    for (const std::string& rejected : survey.spec_files.registry.rejected())
+      grant.notes.warning("skipping a CDI spec: " + rejected);
+  if (!unresolved.empty()) throw unresolvable(unresolved, survey.spec_files, config.spec_dirs);
+
+  std::set<const SpecPart*> seen;
+  for (const Resolution& resolution : allowed) {
+    append(grant.notes, resolution.notes);
+    if (resolution.fault) throw Error{*resolution.fault};
+    for (const auto& part : resolution.spec_parts) {
+      if (!seen.insert(part.get()).second) continue;
+      grant.spec_parts.push_back(part);
+      for (const std::string& warning : part->warnings) grant.notes.warning(warning);
+    }
+    if (resolution.answer != Answer::discovery && !by_hook) continue;
+    grant.includes_driver = true;
+    grant.includes_tegra_gpu |= survey.tegra && resolution.request.name.device != "none";
+    add_devices(grant, resolution.devices);
+    append(grant.imex_nodes, resolution.imex_nodes);
+  }
+}
+
+// Capabilities, IMEX channels and MIG management come only with discovery through NVML.
+void grant_driver_features(Grant& grant, const Ask& ask, const Survey& survey, bool by_hook) {
+  const LiveDriver& driver = survey.driver.value();
+  // They only add to what the CDI modes give, so there an unknown name is passed over.
+  grant.capabilities = by_hook ? ask.capabilities.or_throw() : ask.capabilities.value;
+  grant.mig_rights = ask.mig_rights.or_throw();
+  driver.mig_management_nodes.or_throw();
+  if (!survey.allocation) {
+    ask.imex_channels.or_throw();
+    append(grant.imex_nodes, driver.imex_nodes.or_throw());
+  } else if (ask.imex_channels.fault || !ask.imex_channels.value.empty()) {
+    grant.notes.warning(
+        "ignoring the request for IMEX channels: require-kubelet-allocation is on, and the kubelet "
+        "allocates none");
+  }
+
+  const auto is_uvm = [](const driver::Node& node) {
+    return node.device.path == "/dev/nvidia-uvm";
   };
-  if (live.size() < 2 || live[0].path != join_path(parent_path(own_path()), "nvidia-cdi-hook") ||
-      !std::ranges::all_of(planning.config.runtimes, runs_any_hook))
-    return;
-  hooks.resize(first);
-  hooks.push_back(driver::as_steps(live));
+  if ((grant.capabilities & capability::cuda) && !grant.devices.empty() &&
+      std::ranges::none_of(driver.control_nodes, is_uvm))
+    throw Error{
+        "device error: /dev/nvidia-uvm does not exist, and /proc/devices has no nvidia-uvm",
+        Remedy{"run `modprobe nvidia-uvm`, or leave compute out of NVIDIA_DRIVER_CAPABILITIES"}};
 }
 
-void grant_by_edits(Planning& planning, Requests requests) {
-  Plan& plan = planning.plan;
-  const std::string bare_kind = planning.bare_kind();
-  Requests live = take_if(requests, [&](const Request& request) {
-    return request.qualified(bare_kind).kind == live_kind;
-  });
-  if (!requests.empty()) append(live, grant_from_spec_files(planning, requests));
-  if (live.empty()) return;
-
-  const bool on_tegra = plan.mode == "csv" || driver::is_tegra(planning.options);
-  const std::size_t hooks_from_specs = plan.edits.hooks.size();
-  (on_tegra ? grant_from_csv : grant_live)(planning, live);
-  grant_companions(planning);
-  merge_hooks(planning, hooks_from_specs);
-  plan.edits.env.emplace_back(driver::void_assignment);
+void grant_companions(Grant& grant, const Ask& ask, const Survey& survey) {
+  for (const driver::Companion& companion : ask.companions) {
+    const cdi::Edits& edits = survey.companions.at(companion.variable);
+    if (survey.allocation && survey.allocation->value.ids.empty())
+      grant.notes.warning(fmt::format(
+          "ignoring {}: require-kubelet-allocation is on, and the container was allocated no GPU",
+          companion.variable));
+    else if (edits.empty())
+      grant.notes.warning(fmt::format("{} is enabled, but the host has no {}", companion.variable,
+                                      companion.nodes));
+    else
+      grant.companion_edits.append(edits);
+  }
 }
 
-void grant_in_mode(Planning& planning, const Requests& requests) {
-  const std::string& mode = planning.plan.mode;
-  if (mode == "legacy") return grant_by_hook(planning, select_live(planning, requests, true));
-  if (!planning.caller.is_hook) return grant_by_edits(planning, requests);
-  if (mode == "cdi") return grant_by_hook(planning, select_from_spec_files(planning, requests));
-  throw Error{
-      "invoking the NVIDIA Container Runtime Hook directly (e.g. specifying the docker "
-      "--gpus flag) is not supported in csv mode",
-      Remedy{"use the NVIDIA Container Runtime (e.g. specify the --runtime=nvidia flag) instead"}};
+void review_requirements(Grant& grant, const Resolutions& allowed, const Ask& ask,
+                         const Survey& survey, bool is_enforced) {
+  if (grant.includes_driver && survey.tegra && survey.tegra->nvml)
+    check_requirements(ask.requirements, {.cuda_version = {survey.tegra->nvml->cuda_version}});
+  if (!survey.driver || survey.driver->node_that_nvml_lacks) return;
+
+  Facts facts{survey.driver->installation.version, survey.driver->cuda_version};
+  for (const Resolution& resolution : allowed)
+    for (const LiveDevice& device : resolution.devices) facts.gpus.push_back(device.device.gpu);
+  try {
+    if (grant.includes_driver || !facts.gpus.empty()) check_requirements(ask.requirements, facts);
+  } catch (const Error& error) {
+    if (is_enforced) throw;
+    grant.notes.warning(error.cause() +
+                        "; starting anyway, because nvshim.enforce-requirements is false");
+  }
 }
 
-// No mount point can be made in a read-only volume, and a job can do without loader configuration.
-void drop_unplaceable_configuration(Planning& planning) {
-  std::erase_if(planning.plan.edits.mounts, [&](const cdi::Mount& mount) {
-    const std::string& path = mount.container_path;
-    if (!driver::is_loader_configuration(path)) return false;
-    // Mounts come parents first, so the last that holds the path is the one that counts.
-    const oci::Mount* volume = nullptr;
-    for (const oci::Mount& candidate : planning.container.mounts)
-      if (path.starts_with(clean_path(candidate.destination) + "/")) volume = &candidate;
-    if (!volume || !contains(volume->options, "ro") ||
-        exists(volume->source + path.substr(clean_path(volume->destination).size())))
-      return false;
-    planning.plan.notes.warning(
-        "leaving out {}, because {} is a read-only volume; graphics may need it", printable(path),
-        printable(volume->destination));
-    return true;
-  });
+// Throws the refusal.
+void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& config) {
+  if (survey.is_waiting_for_driver)
+    return grant.notes.info("no driver is loaded, so the container is left as it is");
+  if (ask.config_fault) throw Error{*ask.config_fault};
+  note_engine_injection(ask, survey, grant.notes);
+  if (declares_itself_a_manager(ask, config))
+    return grant.notes.drop(
+        log::Level::warning, ask.requests,
+        fmt::format("only a privileged container may ask for {}=all by mount{}; request "
+                    "nvidia.com/gpu as a pod resource instead",
+                    management_kind,
+                    is_injected(ask.container) ? "" : ", so this one starts without a GPU"));
+
+  if (survey.driver && survey.driver->node_that_nvml_lacks)
+    grant.notes.warning(fmt::format(
+        "NVML was not asked, because it would create {}; so GPUs are numbered by PCI address, and "
+        "their brands, MIG ids and NVIDIA_REQUIRE_* are not checked",
+        printable(*survey.driver->node_that_nvml_lacks)));
+  const bool by_hook = is_by_hook(ask, survey.mode);
+  const Resolutions allowed =
+      survey.allocation ? keep_allocated(ask, survey, grant.notes) : survey.resolutions;
+  grant_devices(grant, allowed, survey, config, by_hook);
+  if (grant.includes_driver && !survey.tegra) grant_driver_features(grant, ask, survey, by_hook);
+  review_requirements(grant, allowed, ask, survey, by_hook || config.enforce_requirements);
+  if (!grant.includes_driver) return;
+  grant_companions(grant, ask, survey);
+  survey.programs.prestart_hook.or_throw();
 }
 
 }  // namespace
 
-void grant(Planning& planning, const Requests& requests) {
-  Plan& plan = planning.plan;
-  plan.requests = requests;
-  plan.notes.all.push_back({log::Level::info,
-                            fmt::format("granting {} in mode {}, because {}", describe(requests),
-                                        plan.mode, plan.mode_reason),
-                            true});
-  grant_in_mode(planning, requests);
-  drop_unplaceable_configuration(planning);
-  driver::restrict_creation(plan.host_nodes,
-                            {.any = planning.config.load_kmods,
-                             .imex_channels = !planning.config.disable_imex_channel_creation});
+bool is_held_to_allocation(const Ask& ask, const Config& config) {
+  return config.require_kubelet_allocation && ask.pod && !ask.container.privileged &&
+         std::ranges::any_of(ask.requests, [](const Request& request) {
+           return is_nvidia_kind(request.name.kind);
+         });
+}
+
+bool names_all_gpus(const cdi::QualifiedName& name) {
+  return is_nvidia_kind(name.kind) && name.kind.ends_with("/gpu") &&
+         equals_ignoring_case(name.device, "all");
+}
+
+Grant make_grant(const Ask& ask, const Survey& survey, const Config& config) {
+  Grant grant{.notes = ask.notes};
+  try {
+    decide(grant, ask, survey, config);
+    return grant;
+  } catch (const Error& error) {
+    return {.requests = grant.requests, .notes = grant.notes, .refusal = error};
+  }
 }
 
 }  // namespace nvshim::planner

@@ -1,8 +1,7 @@
 planner_deps = [driver_dep]
 planner_sources = files(
-  'allocation.cpp', 'apply_plan.cpp', 'grant.cpp', 'injection.cpp', 'kubelet.cpp', 'legacy.cpp',
-  'live.cpp', 'notes.cpp', 'nvidia.cpp', 'plan.cpp', 'planning.cpp', 'requests.cpp',
-  'requirements.cpp', 'spec_files.cpp', 'stale_specs.cpp', 'wishes.cpp')
+  'ask.cpp', 'container.cpp', 'grant.cpp', 'nvidia.cpp', 'plan.cpp', 'prestart_entry.cpp',
+  'requests.cpp', 'requirements.cpp', 'spec_lookup.cpp')
 all_sources += planner_sources
 planner_lib = static_library('planner', custom_target(input: planner_sources, kwargs: unity),
   dependencies: planner_deps, override_options: optimize_for_size)

@@ -14,16 +14,16 @@ inline constexpr std::string_view live_kind = "runtime.nvidia.com/gpu";
 
 inline constexpr std::string_view visible_devices_variable = "NVIDIA_VISIBLE_DEVICES";
 
-// The vendor is nvidia.com or ends in .nvidia.com.
+// Whether the vendor is nvidia.com or ends in .nvidia.com.
 bool is_nvidia_kind(std::string_view kind);
 bool is_gpu_or_mig_uuid(std::string_view id);
-// /dev/nvidiaN, or WSL's or Tegra's one node for its GPU. Control nodes are not.
+// Whether it is /dev/nvidiaN, or WSL's or Tegra's one node for its GPU. A control node is not.
 bool is_gpu_node(std::string_view path);
-// One of the two libraries that every driver has, by file name.
+// Whether the file name is that of one of the two libraries that every driver has.
 bool is_driver_library(std::string_view name);
-// nvidia-cdi-hook or `nvidia-ctk hook`.
+// Whether it runs nvidia-cdi-hook or `nvidia-ctk hook`.
 bool is_nvidia_cdi_hook(const oci::Hook& hook);
-// Such as "update-ldcache". Empty for anybody else's hook.
+// Returns a name such as "update-ldcache", or "" for anybody else's hook.
 std::string nvidia_hook_name(const oci::Hook& hook);
 bool is_legacy_hook(const oci::Hook& hook);
 

@@ -1,148 +1,243 @@
 #include "planner/plan.hpp"
 
-#include "driver/tegra/tegra.hpp"
-#include "planner/injection.hpp"
+#include "cdi-lib/apply.hpp"
 #include "planner/nvidia.hpp"
-#include "planner/planning.hpp"
+#include "planner/prestart_entry.hpp"
 
 namespace nvshim::planner {
 namespace {
 
-bool all_qualified(const Requests& requests) {
-  return !requests.empty() && std::ranges::all_of(requests, &Request::is_qualified);
-}
+using config::Config;
+using config::CudaCompatMode;
+using driver::Role;
 
-Requests read_requests(Planning& planning) {
-  const Config& config = planning.config;
-  // Only the runtime can tell what an engine did with annotations.
-  Requests annotated =
-      planning.caller.is_hook ? Requests{} : requests_by_annotation(planning.container, config);
-  Notes& notes = planning.plan.notes;
-  if (!annotated.empty() && (name_of(config.mode) == "cdi" ||
-                             (name_of(config.mode) == "auto" && all_qualified(annotated)))) {
-    Notes others;
-    ignore(notes, log::Level::info,
-           requests_by_mount_or_variable(planning.container, config, others),
-           "a request by annotation comes first");
-    append(notes.ignored, others.ignored);
-    return annotated;
-  }
-  ignore(notes, log::Level::warning, annotated,
-         "annotations count in cdi mode, or in auto when all are qualified CDI names");
-  return requests_by_mount_or_variable(planning.container, config, notes);
-}
-
-// Takes out the requests that an engine's injection has already answered.
-Requests take_superseded(Requests& requests, const Container& container, const Caller& caller) {
-  if (requests.empty() || !is_injected(container)) return {};
-  return take_if(requests, [&](const Request& request) {
-    return caller.is_hook || (request.source != Source::annotation && !request.is_qualified());
+bool allows_newer_libcuda(const Grant& grant) {
+  return std::ranges::all_of(grant.devices, [](const LiveDevice& granted) {
+    return granted.device.gpu.allows_forward_compatibility();
   });
 }
 
-void note_superseded(Planning& planning, const Requests& superseded) {
-  if (superseded.empty()) return;
-  cdi::Edits named;
-  for (const Request& request : superseded)
-    for (const cdi::Definition& found : find_in_spec_files(planning, request))
-      if (found.device) named.append(found.device->edits);
-  if (named.empty() && name_of(planning.config.mode) != "cdi")
-    named = preview_live(planning, superseded);
-
-  std::string rule = "the container's GPUs are already injected";
-  const Strings others = gpus_missing_from(planning.container, named);
-  if (!others.empty())
-    rule += fmt::format(
-        ", and {} is not among them; if the bundle is reused, start from its original config.json",
-        summarize(others));
-  ignore(planning.plan.notes, others.empty() ? log::Level::info : log::Level::warning, superseded,
-         rule);
+oci::DeviceRule rule_for(const cdi::DeviceNode& node) {
+  return {true, "c", node.major, node.minor, "rw"};
 }
 
-// Any pod can declare a mount, and the management kind's `all` is every GPU on the node.
-void drop_self_declared_all(Planning& planning, Requests& requests) {
-  const auto is_management_all = [&](const Request& request) {
-    const cdi::QualifiedName name = request.qualified(planning.config.default_kind);
-    return request.source == Source::mount && name.kind == management_kind && name.device == "all";
+void add_instance_rules(Plan& plan, const Grant& grant) {
+  for (const LiveDevice& granted : grant.devices)
+    if (!granted.device.mig) append(plan.device_rules, granted.instance_rules);
+}
+
+void plan_spec_parts(Plan& plan, const Grant& grant) {
+  for (const auto& part : grant.spec_parts) {
+    plan.edits.append(part->edits);
+    append(plan.host_nodes, part->missing_nodes);
+    append(plan.stale_mount_sources, part->stale_mount_sources);
+    append(plan.stale_device_rules, part->stale_device_rules);
+  }
+  // Under runc a hook without env inherits the container's, which the image controls.
+  for (cdi::Hook& hook : plan.edits.hooks)
+    if (hook.env.empty() && is_nvidia_cdi_hook(hook)) hook.env.emplace_back(driver::hook_variable);
+}
+
+cdi::Edits plan_nvml_edits(Plan& plan, const Grant& grant, const Survey& survey) {
+  const LiveDriver& driver = survey.driver.value();
+  const driver::EditSettings& settings = survey.programs.edit_settings;
+  // Capabilities do not narrow the CDI modes: a container gets whatever the host has.
+  const driver::Nodes nodes = nodes_of(grant, driver, capability::all);
+  append(plan.host_nodes, nodes);
+  cdi::Edits edits;
+  for (const driver::Node& node : nodes) driver::add_node(edits, settings, node.device);
+
+  if (!grant.mig_rights.empty()) {
+    // The whole folder is mounted, so that the nodes of instances that are made later show up too.
+    const std::string folder{driver::caps_folder};
+    edits.mounts.push_back(
+        {driver.caps_folder, folder, "", {"nosuid", "noexec", "rbind", "rprivate"}});
+    for (cdi::DeviceNode& node : std::exchange(edits.device_nodes, {})) {
+      if (parent_path(node.path) == folder)
+        plan.device_rules.push_back(rule_for(node));
+      else
+        edits.device_nodes.push_back(std::move(node));
+    }
+    add_instance_rules(plan, grant);
+  }
+  for (const LiveDevice& granted : grant.devices) edits.append(granted.drm);
+  edits.append(
+      driver::driver_edits(driver.installation, settings,
+                           {.libraries32 = (grant.capabilities & capability::compat32) != 0,
+                            .forward_compatibility = allows_newer_libcuda(grant)}));
+  driver::add_isolation_hooks(edits, settings);
+  return edits;
+}
+
+void plan_discovered_edits(Plan& plan, const Grant& grant, const Survey& survey,
+                           const Config& config) {
+  cdi::Edits edits = survey.tegra ? survey.tegra->driver : plan_nvml_edits(plan, grant, survey);
+  if (grant.includes_tegra_gpu) edits.append(survey.tegra->gpu_nodes);
+  edits.append(grant.companion_edits);
+  edits.env.emplace_back(driver::void_assignment);
+
+  // Each hook costs a process, so they share one where that is safe. Another toolkit's program has
+  // no `steps`, and gVisor looks for hooks by their names.
+  const auto runs_any_hook = [](const std::string& runtime) {
+    return contains(Strings{"runc", "docker-runc", "crun"}, base_name(runtime));
   };
-  if (planning.container.privileged || std::ranges::none_of(requests, is_management_all)) return;
-  ignore(planning.plan.notes, log::Level::warning, std::exchange(requests, {}),
-         fmt::format("only a privileged container may ask for {}=all by mount{}; request "
-                     "nvidia.com/gpu as a pod resource instead",
-                     management_kind,
-                     is_injected(planning.container) ? "" : ", so this one starts without a GPU"));
+  if (edits.hooks.size() > 1 && survey.programs.cdi_hook_is_ours &&
+      std::ranges::all_of(config.runtimes, runs_any_hook))
+    edits.hooks = {driver::as_steps(edits.hooks)};
+  plan.edits.append(edits);
 }
 
-// The mode, and why.
-std::pair<std::string, std::string> resolve_mode(const Planning& planning,
-                                                 const Requests& requests) {
-  const Config& config = planning.config;
-  const bool is_hook = planning.caller.is_hook;
-  if (is_hook && config.skip_mode_detection) return {"legacy", "skip-mode-detection is set"};
-  if (is_hook && name_of(config.mode) == "jit-cdi")
-    return {"legacy", "the hook runs without the runtime"};
-  if (name_of(config.mode) != "auto") return {name_of(config.mode), "it is configured"};
-  if (requests.empty()) return {"auto", "there is no request to choose by"};
-  if (all_qualified(requests)) return {"cdi", "every request is a qualified CDI name"};
-  if (driver::is_tegra(planning.options)) return {"csv", "this is a Tegra board"};
-  return {is_hook ? "legacy" : "jit-cdi", "it is auto's choice for bare ids"};
-}
-
-// The policy is in doubt, so whatever any policy would take for a GPU request is refused.
-void refuse_gpu_requests(const Container& container, Config config, const Caller& caller,
-                         Error fault) {
-  config.accept_envvar_when_unprivileged = config.accept_volume_mounts = true;
-  Notes unused;
-  Requests requests = requests_by_annotation(container, config);
-  if (caller.is_hook) requests.clear();
-  if (requests.empty()) requests = requests_by_mount_or_variable(container, config, unused);
-  take_superseded(requests, container, caller);
-  std::erase_if(requests, [&](const Request& request) {
-    return request.source == Source::annotation && request.is_qualified() &&
-           !is_nvidia_kind(request.qualified("").kind);
-  });
-  if (requests.empty()) return;
-  fault.add_context("cannot grant {} while the configuration is broken", describe(requests));
-  throw Error{std::move(fault)};
-}
-
-void decide(Planning& planning, const LoadedConfig& loaded) {
-  const Container& container = planning.container;
-  Plan& plan = planning.plan;
-  std::tie(plan.mode, plan.mode_reason) = resolve_mode(planning, {});
-  // The driver's own pod may ask for GPUs, and must start before there are any.
-  if (loaded.config.forward_without_driver && !driver::Procfs{planning.options}.driver_version())
-    return plan.notes.info("no driver is loaded, so the container is left as it is");
-  if (loaded.broken) {
-    refuse_gpu_requests(container, loaded.config, planning.caller, *loaded.broken);
-    plan.notes.warning("{}", loaded.broken->what());
+// Returns the library folders that are used.
+std::vector<RootfsPath> plan_file_operations(Operations& operations, const Ask& ask,
+                                             const driver::Files& files, Capabilities granted) {
+  using Kind = BindMount::Kind;
+  std::vector<RootfsPath> folders;
+  for (const driver::File& file : files) {
+    const bool is_needed = file.role == Role::firmware || (file.needed_for & granted) != 0;
+    if (!is_needed || ask.omitted.covers(file) ||
+        (file.role == Role::library32 && (granted & capability::compat32) == 0))
+      continue;
+    if (file.role != Role::library && file.role != Role::library32) {
+      const Kind kind = file.role == Role::socket     ? Kind::socket
+                        : file.role == Role::firmware ? Kind::firmware
+                                                      : Kind::file;
+      operations.emplace_back(BindMount{file.host_path, {file.container_path}, kind});
+      continue;
+    }
+    const Base base = file.role == Role::library ? Base::library_folder : Base::library32_folder;
+    operations.emplace_back(BindMount{file.host_path, {base_name(file.container_path), base}});
+    for (const auto& [name, target] : driver::links_of(file))
+      operations.emplace_back(CreateLink{{name, base}, target});
+    append_new(folders, {"", base});
   }
-  plan.removes_legacy_hook = name_of(loaded.config.mode) != "legacy";
+  return folders;
+}
 
-  Requests requests = read_requests(planning);
-  note_superseded(planning, take_superseded(requests, container, planning.caller));
-  drop_self_declared_all(planning, requests);
-  std::tie(plan.mode, plan.mode_reason) = resolve_mode(planning, requests);
-  requests = keep_allocated(planning, requests);
+Operations plan_operations(const Ask& ask, const Grant& grant, const LiveDriver& driver,
+                           const driver::Nodes& nodes, bool chooses_libcuda) {
+  MaskDriverProcfs mask{driver.proc_root, driver.proc_files};
+  std::vector<unsigned> minors;
+  for (const LiveDevice& granted : grant.devices) {
+    minors.push_back(granted.device.gpu.minor);
+    for (const std::string& path : granted.proc_paths)
+      if (grant.mig_rights.empty() || !path.ends_with("/access")) append_new(mask.binds, path);
+  }
+  if (!grant.mig_rights.empty())
+    mask.binds.push_back(join_path(driver::proc_folder, "capabilities"));
 
-  if (requests.empty())
-    check_injected_driver(container, plan.notes);
-  else
-    grant(planning, requests);
-  withdraw_earlier_hook(planning);
+  Operations operations{mask};
+  const auto folders =
+      plan_file_operations(operations, ask, driver.installation.files, grant.capabilities);
+  if (!ask.omitted.nodes && !grant.mig_rights.empty())
+    operations.emplace_back(BindMount{
+        driver.caps_folder, {std::string{driver::caps_folder}}, BindMount::Kind::node_folder});
+  for (const driver::Node& node : ask.omitted.nodes ? driver::Nodes{} : nodes)
+    operations.emplace_back(
+        BindMount{node.device.path_on_host(), {node.device.path}, BindMount::Kind::node});
+  if ((grant.capabilities & capability::drawing) && !minors.empty())
+    operations.emplace_back(WriteEglProfile{minors, true});
+  operations.emplace_back(ChooseLibcuda{chooses_libcuda ? driver.installation.version : ""});
+  operations.emplace_back(UpdateLibraryCache{folders});
+  return operations;
+}
+
+void plan_for_hook(Plan& plan, const Ask& ask, const Survey& survey, const Grant& grant,
+                   const Config& config) {
+  const LiveDriver& driver = survey.driver.value();
+  plan.host_nodes = nodes_of(grant, driver, grant.capabilities);
+  if (!config.no_cgroups) {
+    for (const driver::Node& node : plan.host_nodes)
+      plan.device_rules.push_back(rule_for(node.device));
+    add_instance_rules(plan, grant);
+  }
+  const CudaCompatMode compat =
+      (grant.capabilities & capability::cuda) && allows_newer_libcuda(grant)
+          ? config.cuda_compat_mode
+          : CudaCompatMode::disabled;
+  // `mount` acts as `ldconfig`, since nothing from an image is ever a mount source.
+  plan.operations =
+      plan_operations(ask, grant, driver, plan.host_nodes,
+                      compat == CudaCompatMode::ldconfig || compat == CudaCompatMode::mount);
+  if (ask.injector == Injector::hook) return;
+
+  // The runtime adds the hook itself, and the parts that the hook does not place.
+  const driver::EditSettings& settings = survey.programs.edit_settings;
+  plan.edits.hooks.push_back(prestart_entry(survey.programs, grant, plan.device_rules));
+  plan.edits.append(grant.companion_edits);
+  if (compat == CudaCompatMode::hook && !config.disable_cuda_compat_lib_hook) {
+    driver::add_hook(plan.edits, settings, "enable-cuda-compat",
+                     {"--host-driver-version=" + driver.installation.version});
+    driver::add_library_folders(plan.edits, settings, {});
+  }
+  if ((grant.capabilities & capability::drawing) == 0) return;
+  for (const LiveDevice& granted : grant.devices) plan.edits.append(granted.drm);
+  plan.edits.append(driver::graphics_edits(driver.installation, settings));
+}
+
+// No mount point can be made in a read-only volume, and a job can do without loader configuration.
+void drop_blocked_mounts(Plan& plan, const oci::StringMap& blocking_volumes) {
+  std::erase_if(plan.edits.mounts, [&](const cdi::Mount& mount) {
+    const auto volume = blocking_volumes.find(mount.container_path);
+    if (volume == blocking_volumes.end()) return false;
+    plan.notes.warning(
+        fmt::format("leaving out {}, because {} is a read-only volume; graphics may need it",
+                    printable(volume->first), printable(volume->second)));
+    return true;
+  });
 }
 
 }  // namespace
 
-Plan make_plan(const Container& container, const LoadedConfig& loaded, const Caller& caller) {
-  Planning planning{container, loaded, caller};
-  planning.options.keeps_nvml_answer = static_cast<bool>(caller.load_driver);
-  try {
-    decide(planning, loaded);
-  } catch (const Error& error) {
-    throw Refusal{error, std::move(planning.plan)};
+driver::Nodes nodes_of(const Grant& grant, const LiveDriver& driver, Capabilities capabilities) {
+  driver::Nodes nodes = driver.control_nodes;
+  std::erase_if(nodes, [&](const driver::Node& node) {
+    if (node.device.path.starts_with("/dev/nvidia-uvm")) return !(capabilities & capability::cuda);
+    return node.device.path == "/dev/nvidia-modeset" && !(capabilities & capability::display);
+  });
+  for (const LiveDevice& granted : grant.devices)
+    for (const driver::Node& node : granted.nodes) append_new(nodes, node);
+  append(nodes, driver.mig_management_nodes.value);
+  for (const driver::Node& node : grant.imex_nodes) append_new(nodes, node);
+  return nodes;
+}
+
+Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const Config& config) {
+  Plan plan;
+  if (grant.refusal || survey.is_waiting_for_driver) return plan;
+  plan_spec_parts(plan, grant);
+  if (grant.includes_driver && is_by_hook(ask, survey.mode))
+    plan_for_hook(plan, ask, survey, grant, config);
+  else if (grant.includes_driver)
+    plan_discovered_edits(plan, grant, survey, config);
+  drop_blocked_mounts(plan, survey.blocking_volumes);
+  driver::restrict_creation(
+      plan.host_nodes,
+      {.any = config.load_kmods, .imex_channels = !config.disable_imex_channel_creation});
+
+  // A hook that an engine added, as for Docker's --gpus, would decide a second time.
+  plan.removes_prestart_hooks = config.mode != Mode::legacy || !ask.requests.empty();
+  for (const oci::Hook& hook : ask.container.hooks) {
+    if (!is_our_prestart_entry(hook)) continue;
+    plan.removes_prestart_hooks = true;
+    for (const oci::DeviceRule& rule : rules_of_entry(hook))
+      if (!contains(plan.device_rules, rule)) plan.stale_device_rules.push_back(rule);
   }
-  return std::move(planning.plan);
+  return plan;
+}
+
+void apply_plan(const Plan& plan, oci::Spec& spec) {
+  if (plan.removes_prestart_hooks)
+    spec.remove_hooks([&](const oci::Hook& hook) {
+      return is_legacy_hook(hook) && !contains(plan.edits.hooks, hook);
+    });
+  if (!plan.stale_mount_sources.empty())
+    spec.remove_mounts(
+        [&](const oci::Mount& mount) { return contains(plan.stale_mount_sources, mount.source); });
+  if (!plan.stale_device_rules.empty())
+    spec.remove_device_rules(
+        [&](const oci::DeviceRule& rule) { return contains(plan.stale_device_rules, rule); });
+  cdi::apply(plan.edits, spec);
+  spec.add_device_rules(plan.device_rules);
 }
 
 }  // namespace nvshim::planner

@@ -2,12 +2,19 @@
 
 #include <set>
 
-#include "cdi-lib/names.hpp"
+#include "common/error.hpp"
 #include "common/paths.hpp"
 #include "planner/nvidia.hpp"
 
 namespace nvshim::planner {
 namespace {
+
+using config::Config;
+
+std::string with_keyword_in_small_letters(std::string id) {
+  std::string word = lowercase(id);
+  return word == "all" || word == "none" || word == "void" ? word : id;
+}
 
 Requests without_repeats(Requests requests) {
   std::set<std::string> seen;
@@ -29,7 +36,8 @@ Requests requests_by_mount(const Strings& markers) {
     // A malformed one stays a request and fails: skipping it would let the image's `all` through.
     const auto name =
         marker.starts_with("cdi/") ? parse_cdi_marker(marker.substr(4)) : std::nullopt;
-    requests.push_back({name ? name->str() : marker, Source::mount, origin});
+    requests.push_back(
+        {name ? name->str() : with_keyword_in_small_letters(marker), Source::mount, origin});
   }
   return without_repeats(std::move(requests));
 }
@@ -45,8 +53,9 @@ Requests requests_by_variable(const Container& container, const Config& config, 
 
   Requests requests;
   for (const std::string& name : names)
-    for (std::string& id : split_list(container.variable(name)))
-      requests.push_back({std::move(id), Source::variable, "the variable " + printable(name)});
+    for (const std::string& id : split_list(container.variable(name)))
+      requests.push_back(
+          {with_keyword_in_small_letters(id), Source::variable, "the variable " + printable(name)});
 
   // These words take the place of the whole list.
   auto word = std::ranges::find(requests, "void", &Request::id);
@@ -58,8 +67,8 @@ Requests requests_by_variable(const Container& container, const Config& config, 
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): erasing moves the original
     const Request chosen = *word;
     std::erase_if(requests, [&](const Request& request) { return request.id == chosen.id; });
-    ignore(notes, log::Level::info, requests, fmt::format("the list also holds {}", chosen.id));
-    if (chosen.id == "void") notes.info("{} is void, which asks for nothing", chosen.origin);
+    notes.drop(log::Level::info, requests, fmt::format("the list also holds {}", chosen.id));
+    if (chosen.id == "void") notes.info(chosen.origin + " is void, which asks for nothing");
     return chosen.id == "void" ? Requests{} : Requests{chosen};
   }
   return without_repeats(std::move(requests));
@@ -67,10 +76,8 @@ Requests requests_by_variable(const Container& container, const Config& config, 
 
 }  // namespace
 
-bool Request::is_qualified() const { return cdi::parse_qualified_name(id).has_value(); }
-
-cdi::QualifiedName Request::qualified(const std::string& default_kind) const {
-  return cdi::parse_qualified_name(id).value_or(cdi::QualifiedName{default_kind, id});
+void Notes::drop(log::Level level, Requests requests, std::string rule) {
+  if (!requests.empty()) push_back({level, std::move(rule), std::move(requests)});
 }
 
 Strings markers_of(const Container& container) {
@@ -94,7 +101,8 @@ Requests requests_by_annotation(const Container& container, const Config& config
     Strings ids = split_list(annotation.second);
     // An empty allocation fails, for the same reason as a malformed marker.
     if (ids.empty()) ids.emplace_back();
-    for (std::string& id : ids) requests.push_back({std::move(id), Source::annotation, origin});
+    for (const std::string& id : ids)
+      requests.push_back({with_keyword_in_small_letters(id), Source::annotation, origin});
   }
   return without_repeats(std::move(requests));
 }
@@ -106,7 +114,7 @@ Requests requests_by_mount_or_variable(const Container& container, const Config&
   Requests by_variable = requests_by_variable(container, config, notes);
   const auto set_aside = [&](Requests& requests, const std::string& rule,
                              log::Level level = log::Level::info) {
-    ignore(notes, level, std::exchange(requests, {}), rule);
+    notes.drop(level, std::exchange(requests, {}), rule);
   };
 
   if (std::erase_if(by_mount, [](const Request& request) { return request.id == "void"; }) > 0) {
@@ -128,13 +136,6 @@ Requests requests_by_mount_or_variable(const Container& container, const Config&
               "accept-nvidia-visible-devices-envvar-when-unprivileged is false",
               log::Level::warning);
   return by_variable;
-}
-
-void ignore(Notes& notes, log::Level level, const Requests& requests, const std::string& rule) {
-  if (requests.empty()) return;
-  notes.all.push_back({level, fmt::format("ignoring {}: {}", describe(requests), rule), true});
-  for (const Request& request : requests)
-    notes.ignored.push_back({request.id, request.origin, rule});
 }
 
 std::string describe(const Requests& requests) {

@@ -1,47 +1,55 @@
-// What a container asks for: by annotation, else by marker mount, else by variable.
+// The three ways in which a container names devices: annotations, marker mounts and variables.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "cdi-lib/names.hpp"
+#include "common/log.hpp"
 #include "config/config.hpp"
 #include "planner/container.hpp"
-#include "planner/notes.hpp"
 
 namespace nvshim::planner {
 
-using config::Config;
-using config::LoadedConfig;
-
 inline constexpr std::string_view marker_folder = "/var/run/nvidia-container-devices";
 
-enum class Source { annotation, mount, variable };
+enum class Source { annotation, mount, variable, command_line };
 
 struct Request {
-  std::string id;  // a qualified CDI name, or a bare id such as 0, all or a UUID
+  std::string id;  // It is a qualified CDI name, or a bare id such as 0, all or a UUID.
   Source source;
-  std::string origin;  // for people, as in "the variable NVIDIA_VISIBLE_DEVICES"
+  std::string origin;  // This is for people, as in "the variable NVIDIA_VISIBLE_DEVICES".
+  // This is the id with the kind that the mode gives a bare one. It need not be a valid name.
+  cdi::QualifiedName name;
 
-  bool is_qualified() const;
-  // A bare id gets `default_kind`. The result need not be a valid name.
-  cdi::QualifiedName qualified(const std::string& default_kind) const;
+  bool is_qualified() const { return cdi::parse_qualified_name(id).has_value(); }
 };
 using Requests = std::vector<Request>;
 
-// The paths below the marker folder on which /dev/null is mounted.
+// A reason or a warning. The planner only records these; the programs log or print them.
+struct Note {
+  log::Level level;
+  std::string text;
+  Requests dropped;  // If there are any, the text is the rule that drops them.
+};
+
+struct Notes : std::vector<Note> {
+  void info(std::string text) { push_back({log::Level::info, std::move(text)}); }
+  void warning(std::string text) { push_back({log::Level::warning, std::move(text)}); }
+  // Records nothing if there are no requests.
+  void drop(log::Level level, Requests requests, std::string rule);
+};
+
+// Returns the paths below the marker folder on which /dev/null is mounted.
 Strings markers_of(const Container& container);
 
-// Each id comes once, in the order asked.
-Requests requests_by_annotation(const Container& container, const Config& config);
-// Applies the void markers and the privilege rule.
-Requests requests_by_mount_or_variable(const Container& container, const Config& config,
+// Both return each id once, in the order asked, and with the keywords in small letters.
+Requests requests_by_annotation(const Container& container, const config::Config& config);
+// This one applies the void markers, and the config's word on which of the two sources count.
+Requests requests_by_mount_or_variable(const Container& container, const config::Config& config,
                                        Notes& notes);
 
-// Records that `rule` sets these aside, if there are any.
-void ignore(Notes& notes, log::Level level, const Requests& requests, const std::string& rule);
-
-// As in "0, 1 from the variable NVIDIA_VISIBLE_DEVICES".
+// Returns text such as "0, 1 from the variable NVIDIA_VISIBLE_DEVICES".
 std::string describe(const Requests& requests);
 
 }  // namespace nvshim::planner

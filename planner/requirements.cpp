@@ -42,7 +42,7 @@ bool holds(std::string_view term, const Facts& facts, const driver::Gpu* gpu) {
   const auto wanted = Version::parse(value);
   if (!wanted || (key != "cuda" && key != "driver" && key != "arch")) invalid(term);
   if ((key == "arch" && !gpu) || (key == "driver" && facts.driver_version.empty())) return true;
-  const auto actual = Version::parse(key == "cuda"     ? facts.cuda_version()
+  const auto actual = Version::parse(key == "cuda"     ? facts.cuda_version.or_throw()
                                      : key == "driver" ? facts.driver_version
                                                        : gpu->architecture);
   return actual && (*actual < *wanted ? op->less : *actual == *wanted ? op->equal : op->greater);
@@ -64,7 +64,7 @@ void check(const std::string& expression, const Facts& facts, const driver::Gpu*
           first.starts_with("cuda>=") ? ", please update your driver to a newer version, or "
                                         "use an earlier cuda container"
                                       : "",
-          facts.cuda_version(), facts.driver_version,
+          facts.cuda_version.or_throw(), facts.driver_version,
           gpu ? fmt::format(", and GPU {} has brand={}, arch={}", gpu->index, gpu->brand,
                             gpu->architecture)
               : ""),
@@ -73,11 +73,7 @@ void check(const std::string& expression, const Facts& facts, const driver::Gpu*
 
 }  // namespace
 
-Facts facts_of(driver::Host& host, const driver::Selection& selection) {
-  return {host.version(), [&host] { return host.nvml().cuda_version; }, selection.gpus()};
-}
-
-Strings requirements_of(const Container& container, const Config& config) {
+Strings requirements_of(const Container& container, const config::Config& config) {
   if (config.disable_require ||
       contains(Strings{"1", "t", "true"}, lowercase(container.variable("NVIDIA_DISABLE_REQUIRE"))))
     return {};

@@ -1,30 +1,20 @@
 // NVIDIA_REQUIRE_* expressions, such as "cuda>=12.8 brand=tesla,driver>=470".
 #pragma once
 
-#include <functional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "config/config.hpp"
-#include "driver/selection.hpp"
+#include "common/result.hpp"
+#include "driver/nvml/report.hpp"
 #include "planner/container.hpp"
 
 namespace nvshim::planner {
 
-using config::Config;
-using config::LoadedConfig;
-
 struct Facts {
-  std::string driver_version;                 // empty on Tegra, where terms about it are true
-  std::function<std::string()> cuda_version;  // asked only if a term needs it
+  std::string driver_version;        // It is empty on Tegra, where terms about it are true.
+  Result<std::string> cuda_version;  // A fault counts only if a term needs the version.
   std::vector<driver::Gpu> gpus;
 };
 
-Facts facts_of(driver::Host& host, const driver::Selection& selection);
-
-// None if the config or the container turns the check off.
-Strings requirements_of(const Container& container, const Config& config);
+// Returns none if the config or the container turns the check off.
+Strings requirements_of(const Container& container, const config::Config& config);
 
 // Spaces separate alternatives, and commas the terms of one. Every GPU must satisfy every
 // expression. Throws "requirement error: ...".

@@ -1,6 +1,6 @@
 runtime_sources = files(
-  'logging.cpp', 'runtime.cpp')
+  'decision.cpp', 'runtime.cpp')
 all_sources += runtime_sources
 runtime_lib = static_library('runtime', custom_target(input: runtime_sources, kwargs: unity),
-  dependencies: planner_dep, override_options: optimize_for_size)
-runtime_dep = declare_dependency(link_with: runtime_lib, dependencies: planner_dep)
+  dependencies: survey_dep, override_options: optimize_for_size)
+runtime_dep = declare_dependency(link_with: runtime_lib, dependencies: survey_dep)

@@ -9,9 +9,7 @@
 #include "config/low_level_runtime.hpp"
 #include "driver/prepare.hpp"
 #include "oci-spec/command_line.hpp"
-#include "planner/apply_plan.hpp"
-#include "planner/plan.hpp"
-#include "runtime/logging.hpp"
+#include "runtime/decision.hpp"
 
 namespace nvshim::runtime {
 namespace {
@@ -29,17 +27,34 @@ std::string read_spec(const std::string& path) {
   }
 }
 
-planner::Plan plan_and_log(const oci::Spec& spec, const config::LoadedConfig& loaded,
-                           const std::string& container) {
-  try {
-    planner::Plan plan = planner::make_plan(planner::container_of(spec), loaded,
-                                            {.load_driver = driver::load_driver});
-    planner::log_notes(plan.notes, container);
-    return plan;
-  } catch (const planner::Refusal& refusal) {
-    planner::log_notes(refusal.so_far.notes, container);
-    throw;
-  }
+using Kind = log::Sink::Kind;
+
+log::Format format_of(const oci::CommandLine& command) {
+  return command.log_format == "json" ? log::Format::json : log::Format::text;
+}
+
+// containerd and Docker read --log, in the format that they ask for. conmon reads stderr.
+void log_for_engine(const oci::CommandLine& command) {
+  // Like runc, without --log we log to stderr: warnings too, and as JSON if that is asked for.
+  const bool only_stderr = command.log.empty();
+  const bool as_json = only_stderr && format_of(command) == log::Format::json;
+  log::add_sink({Kind::standard_error, "nvidia-container-runtime",
+                 as_json ? log::Format::json : log::Format::plain,
+                 only_stderr ? log::Level::warning : log::Level::error});
+
+  // crun takes BACKEND:TARGET. journald listens on syslog's socket too.
+  const auto [backend, target] = cut(command.log, ":").value_or(std::pair{"", ""});
+  if (backend == "syslog" || backend == "journald")
+    log::add_sink({Kind::syslog, std::string{target}});
+  else
+    log::add_sink(
+        {Kind::file, backend == "file" ? std::string{target} : command.log, format_of(command)});
+}
+
+void log_for_operator(const oci::CommandLine& command, const config::Config& config) {
+  log::add_sink({Kind::file, config.runtime_debug, format_of(command)});
+  log::set_level(command.debug ? log::Level::debug
+                               : log::parse_level(config.log_level).value_or(log::Level::info));
 }
 
 [[noreturn]] void create(const oci::CommandLine& command, const config::LoadedConfig& loaded,
@@ -49,7 +64,8 @@ planner::Plan plan_and_log(const oci::Spec& spec, const config::LoadedConfig& lo
   const std::string original = read_spec(path);
   oci::Spec spec{original, path};
 
-  const planner::Plan plan = plan_and_log(spec, loaded, printable(command.container_id));
+  const planner::Ask ask = planner::ask_at_runtime(planner::container_of(spec), loaded);
+  const planner::Plan plan = decide(ask, loaded, command.container_id).plan;
 
   driver::provide_nodes(plan.host_nodes);
   driver::keep_dev_char_links(plan.edits.device_nodes);

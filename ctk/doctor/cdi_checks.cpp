@@ -3,11 +3,12 @@
 #include <map>
 
 #include "cdi-lib/validate.hpp"
+#include "common/files.hpp"
 #include "common/limits.hpp"
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
 #include "planner/nvidia.hpp"
-#include "planner/planning.hpp"
+#include "survey/stale_specs.hpp"
 
 namespace nvshim::ctk::doctor {
 namespace {
@@ -26,7 +27,7 @@ std::string regenerate(const Context& context, const cdi::SpecFile& file,
   return generate_command(context, file.spec.kind, file.path, options);
 }
 
-// What a file can still give a container. Nothing if every device of it is shadowed.
+// Returns what a file can still give a container, or nothing if every device of it is shadowed.
 std::optional<cdi::Edits> edits_in_use(const cdi::Registry& registry, const cdi::SpecFile& file) {
   std::optional<cdi::Edits> edits;
   for (const cdi::Device& device : file.spec.devices) {
@@ -54,7 +55,7 @@ Findings check_rejected(Context& context) {
   return or_ok(findings, fmt::format("{} read, none rejected", registry.files().size()));
 }
 
-// For each other file that defines a device of a winning one, by the two paths.
+// The devices that two files both define.
 struct Overlap {
   bool is_nvidia = false;
   Strings names;
@@ -110,26 +111,27 @@ Findings check_shadowed(Context& context) {
   return or_ok(findings, "no spec shadows another");
 }
 
-// The runtime's own reconciling, as a dry run.
+// This is the same check that a start makes.
 std::optional<Finding> staleness(Context& context, const cdi::SpecFile& file,
                                  const cdi::Edits& edits) {
-  const planner::Container nobody;
-  const planner::Caller dry_run;
-  planner::Planning planning{nobody, context.loaded, dry_run};
+  Strings warnings;
   try {
-    planner::reconcile_with_host(planning, {&file, edits});
+    std::optional<survey::DriverToLoad> never_loaded;
+    warnings =
+        survey::reconcile_with_host(file, edits, driver::options_of(context.config()), never_loaded)
+            .warnings;
   } catch (const Error& error) {
     return Finding{error_if(is_nvidia(file)), error.cause()};
   }
-  if (const auto& notes = planning.plan.notes.all; !notes.empty()) {
+  if (!warnings.empty()) {
     // Only our runtime mends a spec as it reads it.
     for (const Engine& engine : context.engines)
       if (engine.injects_cdi && newest_cdi_version(engine) != no_cdi)
         return Finding{
             Status::error,
             fmt::format("{} (only the runtime does that: {}'s own CDI support fails on it)",
-                        notes[0].text.substr(0, notes[0].text.rfind(';')), engine.name)};
-    return Finding{Status::warning, notes[0].text};
+                        warnings[0].substr(0, warnings[0].rfind(';')), engine.name)};
+    return Finding{Status::warning, warnings[0]};
   }
   if (!is_nvidia(file) || context.gpu_uuids.empty()) return std::nullopt;
   for (const cdi::Device& device : file.spec.devices)
@@ -170,7 +172,7 @@ Findings check_hooks(Context& context) {
   return or_ok(findings, "every hook program is installed");
 }
 
-// A warning, since our runtime reads the file whatever the engine makes of it.
+// This is only a warning, since our runtime reads the file whatever the engine makes of it.
 Findings check_versions(Context& context) {
   if (context.registry.files().empty()) return skipped(no_specs);
   std::string_view ceiling = cdi::versions.back();

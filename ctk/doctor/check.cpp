@@ -1,27 +1,19 @@
 #include "ctk/doctor/check.hpp"
 
+#include "common/files.hpp"
 #include "planner/nvidia.hpp"
-#include "planner/planning.hpp"
+#include "survey/stale_specs.hpp"
 
 namespace nvshim::ctk::doctor {
-namespace {
-
-std::string recorded_root(const cdi::Registry& registry, const std::string& kind) {
-  for (const cdi::SpecFile* file : registry.winning_files(kind))
-    if (const auto recorded = planner::recorded_driver(file->spec.edits)) return recorded->root;
-  return "";
-}
-
-}  // namespace
 
 Context::Context(config::LoadedConfig configuration)
     : loaded{std::move(configuration)},
       registry{cdi::Registry::scan(config().spec_dirs)},
-      options{planner::driver_options(config())},
+      options{driver::options_of(config())},
       engines{find_engines()} {
   // In cdi mode the specs alone may say where a driver container has put its files.
   if (config().mode == config::Mode::cdi && options.root.empty())
-    options.root = recorded_root(registry, config().default_kind);
+    options.root = survey::recorded_root(registry, config().default_kind);
 }
 
 Finding finding_of(const Error& error, Status status) {
@@ -58,7 +50,7 @@ std::string generate_command(const Context& context, const std::string& kind,
   if (kind != planner::gpu_kind && kind != planner::management_kind)
     return advice(
         fmt::format("have the program that provides {} write its spec afresh", printable(kind)));
-  const std::string root = recorded_root(context.registry, kind);
+  const std::string root = survey::recorded_root(context.registry, kind);
   // Containers may ask by the names that the spec has now.
   const Strings names = context.registry.device_names(kind);
   const bool has_typed_names = std::ranges::any_of(names, [](const std::string& name) {

@@ -19,11 +19,11 @@ enum class Status { ok, warning, error, skipped };
 struct Finding {
   Status status;
   std::string message;
-  std::string remedy;  // a line of shell: a command, or advice() where it takes a person
+  std::string remedy;  // It is a line of shell: a command, or else advice().
 };
 using Findings = std::vector<Finding>;
 
-// The node under examination.
+// What the checks know of the node.
 struct Context {
   explicit Context(config::LoadedConfig configuration);
 
@@ -35,12 +35,12 @@ struct Context {
   std::vector<Engine> engines;
   // The driver's checks run first, and leave these if they get that far.
   std::optional<driver::Host> host;
-  Strings gpu_uuids;  // only if every GPU answered
+  Strings gpu_uuids;  // They are set only if every GPU answered.
 };
 
 struct Check {
   std::string_view name;
-  Findings (*run)(Context&);  // an Error that it throws becomes an `error`
+  Findings (*run)(Context&);  // An Error that it throws becomes an `error`.
 };
 
 std::span<const Check> driver_checks();
@@ -56,13 +56,14 @@ inline Findings or_ok(const Findings& findings, std::string message) {
 }
 Finding finding_of(const Error& error, Status status = Status::error);
 
-// As a shell comment, so that pasting any remedy is safe.
+// Returns the text as a shell comment, so that pasting any remedy is safe.
 std::string advice(std::string_view text);
-// One shell word, on one line, whatever bytes it holds.
+// Returns one shell word, on one line, whatever bytes it holds.
 std::string shell_word(std::string_view text);
-// `nvidia-ctk`, reading the config that was examined.
+// Returns the start of an nvidia-ctk command that reads the config that was examined.
 std::string ctk_command(const Context& context);
-// The command that writes a spec of `kind` to `path`, or advice if its writer is somebody else.
+// Returns the command that writes a spec of `kind` to `path`, or advice if its writer is somebody
+// else.
 std::string generate_command(const Context& context, const std::string& kind,
                              const std::string& path, const std::string& options = "");
 

@@ -26,7 +26,7 @@ struct Look {
 };
 
 const Look& look_of(Status status) {
-  // In Status's order.
+  // The rows are in the order of Status.
   static constexpr auto looks =
       std::to_array<Look>({{"ok", "32"}, {"warning", "33"}, {"error", "1;31"}, {"skipped", "2"}});
   return looks.at(static_cast<std::size_t>(status));

@@ -1,14 +1,13 @@
 // config.toml, and whether its settings can work on this node.
 #include <array>
 
-#include "common/limits.hpp"
+#include "common/files.hpp"
 #include "common/process.hpp"
 #include "config/keys.hpp"
 #include "config/low_level_runtime.hpp"
 #include "ctk/doctor/check.hpp"
-#include "planner/kubelet.hpp"
 #include "planner/nvidia.hpp"
-#include "planner/plan.hpp"
+#include "survey/kubelet.hpp"
 
 namespace nvshim::ctk::doctor {
 namespace {
@@ -123,8 +122,9 @@ Findings check_management(Context& context) {
 
 Findings check_helpers(Context& context) {
   const config::Config& config = context.config();
-  const std::string needed =
-      config.mode == config::Mode::legacy ? config.hook_path : planner::cdi_hook_program(config);
+  const std::string needed = config.mode == config::Mode::legacy
+                                 ? config.hook_path
+                                 : driver::edit_settings_of(config).hook_program;
   if (config.mode == config::Mode::cdi) return skipped("in cdi mode the specs name the hooks");
   if (find_helper(needed)) return ok(printable(needed) + " is installed");
   return {{Status::error,
@@ -141,7 +141,7 @@ Findings check_checkpoint(Context& context) {
         {Status::warning,
          printable(config.kubelet_checkpoint) + " does not exist, so no pod gets a GPU by request",
          advice("start the device plugin, or correct nvshim.kubelet-checkpoint")}};
-  planner::read_allocation(config.kubelet_checkpoint, {"any", "any"});
+  survey::read_allocation(config.kubelet_checkpoint, {"any", "any"});
   return ok("the kubelet's checkpoint can be read");
 }
 

@@ -5,9 +5,9 @@
 #include <array>
 
 #include "cdi-lib/apply.hpp"
+#include "common/files.hpp"
 #include "ctk/doctor/check.hpp"
 #include "driver/companions.hpp"
-#include "driver/prepare.hpp"
 #include "driver/tegra/tegra.hpp"
 
 namespace nvshim::ctk::doctor {
@@ -49,28 +49,7 @@ Findings check_module(Context& context) {
 Findings check_libraries(Context& context) {
   if (!is_loaded(context)) return skipped(needs_module);
   const driver::Host& host = context.host.emplace(context.options);
-  return ok(fmt::format("{} driver files match the module", host.files().size()));
-}
-
-driver::Nodes expected_nodes(const Context& context) {
-  const driver::Procfs procfs{context.options};
-  const driver::NodeTable table{context.options};
-  driver::Nodes nodes = table.control_nodes();
-  for (const driver::ProcGpu& gpu : procfs.gpus()) {
-    nodes.push_back(table.gpu(gpu.minor));
-    for (const driver::MigInstance instance : procfs.mig_instances(gpu.minor))
-      for (const std::string& file : driver::access_files(gpu.minor, instance))
-        if (const driver::Node node = table.capability(file);
-            std::ranges::count(nodes, node.device, &driver::Node::device) == 0)
-          nodes.push_back(node);
-  }
-  driver::restrict_creation(nodes, {.any = context.config().load_kmods});
-  return nodes;
-}
-
-// A container starts without these.
-bool is_optional(const driver::Node& node) {
-  return node.device.path == "/dev/nvidia-modeset" || node.device.path == "/dev/nvidia-uvm-tools";
+  return ok(fmt::format("{} driver files match the module", host.installation().files.size()));
 }
 
 std::string mknod_command(const cdi::DeviceNode& node) {
@@ -89,13 +68,14 @@ std::string mknod_command(const cdi::DeviceNode& node) {
 
 Findings check_nodes(Context& context) {
   if (!is_loaded(context)) return skipped(needs_module);
-  const driver::Nodes nodes = expected_nodes(context);
+  driver::Nodes nodes = driver::NodeTable{context.options}.device_and_control_nodes();
+  driver::restrict_creation(nodes, {.any = context.config().load_kmods});
   Findings findings;
   for (const driver::Node& node : nodes) {
     if (driver::is_in_place(node)) continue;
     const std::string& path = node.device.path_on_host();
     findings.push_back(
-        {error_if(!node.creatable && !is_optional(node)),
+        {error_if(!node.creatable && !node.is_optional()),
          fmt::format("{} {}; {}", printable(path),
                      exists(path) ? "has the wrong numbers" : "is missing",
                      node.creatable ? "the runtime creates it as root, but rootless containers and "
@@ -129,12 +109,10 @@ Findings check_dev_char(Context& context) {
 
 Findings check_gpus(Context& context) {
   if (!context.host) return skipped("there is no usable driver to ask");
-  for (const driver::Node& node : expected_nodes(context))
-    if (node.device.major == driver::fixed_major && !is_optional(node) &&
-        !driver::is_in_place(node))
-      return skipped("asking NVML would create the missing nodes");
+  if (driver::NodeTable{context.options}.missing_node_of_nvml())
+    return skipped("asking NVML would create the missing nodes");
 
-  // Not from the cache, which would hide a GPU that has failed since.
+  // The cache would hide a GPU that has failed since.
   const driver::NvmlReport& report = context.host->live_nvml();
   if (report.gpus.empty())
     return {

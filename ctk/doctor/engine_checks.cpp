@@ -114,7 +114,8 @@ Findings check_systemd_cgroup(Context& context) {
   return or_ok(findings, "containerd's handlers agree on SystemdCgroup");
 }
 
-// What has the prestart hook run without our runtime, where crun may be the low-level one.
+// Returns what makes the prestart hook run without our runtime, where crun may be the low-level
+// one.
 std::optional<std::string> hook_alone(const Context& context) {
   for (const char* folder : {"/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"})
     for (const std::string& name : list_folder(folder)) {

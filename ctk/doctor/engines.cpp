@@ -17,11 +17,11 @@ namespace {
 
 struct CdiLimit {
   std::string_view engine;
-  std::string_view before;  // releases older than this
+  std::string_view before;  // The row is for releases older than this.
   std::string_view newest;
 };
 
-// Oldest first. A release that no row covers is taken to read everything.
+// The oldest come first. A release that no row covers is taken to read everything.
 constexpr auto cdi_limits = std::to_array<CdiLimit>({
     {"containerd", "1.7", no_cdi},
     {"containerd", "1.7.16", "0.6.0"},
@@ -78,7 +78,7 @@ void read_docker(Engine& engine) {
       Editor{Syntax::json, read_engine_file(docker_config).value_or(""), docker_config}.document();
   read_handlers(engine, value_at(settings, {"runtimes"}), {"path"});
   engine.default_handler = text_at(settings, {"default-runtime"});
-  // On by default from 28.2.
+  // It is on by default from 28.2.
   const Json cdi = value_at(settings, {"features", "cdi"});
   engine.injects_cdi =
       cdi.is_boolean() ? cdi.get<bool>() : engine.release >= Version::parse("28.2");

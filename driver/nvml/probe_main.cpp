@@ -32,7 +32,7 @@ int start_main(void* program, int argc, char** argv, void* init, void* fini, voi
 
 namespace {
 
-// From NVML's interface.
+// These follow NVML's header, nvml.h.
 using Device = void*;
 constexpr int success = 0;
 constexpr int function_not_found = 13;
@@ -47,9 +47,9 @@ constexpr unsigned seconds_for_gpus = 20;
 
 void* library = nullptr;
 bool with_mig = false;
-char** only_indices = nullptr;  // up to a null; all if it starts with one
+char** only_indices = nullptr;  // The list ends with a null. An empty one means every GPU.
 
-// Looked up at each call, so that a function which an older driver lacks is only an error code.
+// Each call looks its function up, so that one which an older driver lacks is only an error code.
 template <typename... Arguments>
 int call(const char* function, Arguments... arguments) {
   void* address = ::dlsym(library, function);
@@ -200,6 +200,6 @@ int main(int argc, char** argv) {
   std::fprintf(out, R"({"cuda":"%d.%d","gpus":[)", cuda / 1000, cuda % 1000 / 10);
   put_gpus(out, count);
   std::fputs("]}\n", out);
-  // No nvmlShutdown and no destructors: they would wait for a thread that hangs.
+  // nvmlShutdown and destructors are skipped, since they would wait for a thread that hangs.
   ::_exit(std::fclose(out) == 0 ? 0 : 1);
 }

@@ -1,4 +1,4 @@
-// What only NVML knows. It is asked in a separate program, and the answer is kept for the boot.
+// What only NVML knows. It is asked in a separate program, the probe.
 #pragma once
 
 #include <optional>
@@ -17,34 +17,38 @@ struct MigDevice {
 };
 
 struct Gpu {
-  unsigned index = 0;  // NVML's, which is not the minor
-  std::string fault;   // why it cannot be used; then the rest may be empty
+  unsigned index = 0;  // This is NVML's index, which is not the minor.
+  std::string fault;   // If this says why it cannot be used, the rest may be empty.
   unsigned minor = 0;
   std::string uuid;
-  std::string bus_id;  // such as 00000000:07:00.0
+  std::string bus_id;  // NVML writes it as 00000000:07:00.0.
   std::string model;
   std::string brand;
-  std::string architecture;  // its compute capability
+  std::string architecture;  // This is its compute capability, such as 9.0.
   bool mig_capable = false;
-  // These two change while the machine runs, so only a live report has them.
+  // These two change while the machine runs, so a cached report lacks them.
   bool mig_enabled = false;
   std::vector<MigDevice> mig_devices;
+
+  // A newer libcuda than the driver's fails on GeForce and TITAN cards, with CUDA error 804.
+  bool allows_forward_compatibility() const;
+};
+
+// A whole GPU, or one MIG instance of it.
+struct Device {
+  Gpu gpu;
+  std::optional<MigInstance> mig;
 };
 
 struct NvmlReport {
   std::string cuda_version;
   std::vector<Gpu> gpus;
+  std::string cache_entry;  // It is set if this answer is new and worth saving.
 };
 
-// Reads the probe's output.
+// Runs the probe on `library`, which is a host path, and returns what it prints.
+std::string run_nvml_probe(const std::string& library, const Options& options,
+                           const Strings& arguments);
 NvmlReport parse_nvml_report(std::string_view json);
-
-// Runs the probe on `library`, a host path. With `only`, it leaves the other indices alone.
-NvmlReport ask_nvml(const std::string& library, const Options& options, const Strings& only = {});
-// What recall_nvml would find in the cache.
-std::optional<NvmlReport> cached_nvml(const std::string& library, const std::string& situation);
-// Like ask_nvml without MIG, from the cache if that was written for this boot and for `situation`.
-NvmlReport recall_nvml(const std::string& library, const Options& options,
-                       const std::string& situation);
 
 }  // namespace nvshim::driver

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 
+#include "common/confined_root.hpp"
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/log.hpp"
 #include "driver/companions.hpp"
+#include "driver/nvml/cache.hpp"
 
 namespace nvshim::driver {
 namespace {
@@ -21,7 +23,7 @@ bool is_ignored(const std::string& path, const Strings& patterns) {
   });
 }
 
-// As TARGET::LINK, for each link on the way from `path` to a file.
+// Returns TARGET::LINK for each link on the way from `path` to a file.
 Strings link_chain(const ConfinedRoot& root, std::string path) {
   Strings links;
   while (links.size() < 40) {
@@ -40,7 +42,7 @@ std::string_view without_comment(std::string_view line) {
 }
 
 // A spreadsheet adds quotes and empty columns.
-std::string_view bare(std::string_view field) {
+std::string_view without_padding(std::string_view field) {
   constexpr std::string_view padding = " \t\r\v\f\",";
   field.remove_prefix(std::min(field.find_first_not_of(padding), field.size()));
   return field.substr(0, field.find_last_not_of(padding) + 1);
@@ -65,14 +67,15 @@ std::vector<CsvEntry> read_entries(const Strings& files) {
   return entries;
 }
 
-std::optional<NvmlReport> ask_if_possible(const cdi::Edits& driver, const Options& options) {
+std::optional<NvmlReport> nvml_report_if_any(const cdi::Edits& driver, const Options& options) {
   for (const cdi::Mount& mount : driver.mounts) {
     if (!base_name(mount.host_path).starts_with("libnvidia-ml.so")) continue;
     try {
       // An upgrade keeps the library's name, and changes this file.
       const std::string release =
           read_file_if_present(options.on_host(release_file), 65536).value_or("");
-      return recall_nvml(mount.host_path, options, printable(release));
+      if (auto cached = read_nvml_cache(mount.host_path, printable(release))) return cached;
+      return probe_nvml_for_cache(mount.host_path, printable(release), options);
     } catch (const Error& error) {
       log::warning(fmt::format("going on without NVML: {}", error.cause()));
     }
@@ -99,10 +102,10 @@ const cdi::Edits& Tegra::nodes_of(const std::string& id) const {
   if (id != "0" && id != "all" && !is_its_uuid)
     throw Error{fmt::format("device error: {}: unknown device", printable(id)),
                 Remedy{"csv mode has 0, all and none"}};
-  if (device.empty())
+  if (gpu_nodes.empty())
     throw Error{"device error: the host has none of the device nodes that the CSV files list",
                 Remedy{"check that the nvgpu module is loaded"}};
-  return device;
+  return gpu_nodes;
 }
 
 bool is_tegra(const Options& options) {
@@ -122,10 +125,10 @@ std::vector<CsvEntry> parse_csv(std::string_view text, Strings* skipped) {
   std::size_t number = 0;
   for (const std::string_view written : split(without_bom(text), '\n')) {
     ++number;
-    const std::string_view line = bare(without_comment(bare(written)));
+    const std::string_view line = without_padding(without_comment(without_padding(written)));
     if (line.empty()) continue;
     const auto [type, pattern] = cut(line, ",").value_or(std::pair{line, ""});
-    CsvEntry entry{lowercase(bare(type)), std::string{bare(pattern)}};
+    CsvEntry entry{lowercase(without_padding(type)), std::string{without_padding(pattern)}};
     if (contains(Strings{"dev", "dir", "lib", "sym"}, entry.type) && entry.pattern.starts_with('/'))
       entries.push_back(std::move(entry));
     else if (skipped)
@@ -151,7 +154,7 @@ Tegra discover_tegra(const CsvSource& source, const Options& options,
   for (const auto& [type, pattern] : read_entries(source.files)) {
     if (type == "dev") {
       for (const std::string& path : matching_nodes(options, pattern))
-        add_existing_node(tegra.device, settings, options, path);
+        add_existing_node(tegra.gpu_nodes, settings, options, path);
       continue;
     }
     for (const std::string& path : root.glob(pattern)) {
@@ -164,7 +167,7 @@ Tegra discover_tegra(const CsvSource& source, const Options& options,
         append_new(library_folders, parent_path(*real));
     }
   }
-  tegra.nvml = ask_if_possible(tegra.driver, options);
+  tegra.nvml = nvml_report_if_any(tegra.driver, options);
   add_links(tegra.driver, settings, links);
   add_compat_hook(tegra, source, settings);
   add_library_folders(tegra.driver, settings, library_folders);

@@ -10,31 +10,32 @@
 namespace nvshim::driver {
 
 struct CsvEntry {
-  std::string type;  // dev, dir, lib or sym
+  std::string type;  // It is dev, dir, lib or sym.
   std::string pattern;
   bool operator==(const CsvEntry&) const = default;
 };
 
 struct CsvSource {
   Strings files;
-  Strings ignored_links;  // patterns; one that starts with **/ matches file names
+  Strings ignored_links;  // A pattern that starts with **/ matches file names.
   std::string compat_folder;
 };
 
 struct Tegra {
-  cdi::Edits device;  // the GPU's nodes
+  cdi::Edits gpu_nodes;
   cdi::Edits driver;
-  std::optional<NvmlReport> nvml;  // older releases have no NVML
+  std::optional<NvmlReport> nvml;  // Older releases have no NVML.
 
   // `id` is 0, the GPU's UUID or all.
   const cdi::Edits& nodes_of(const std::string& id) const;
 };
 
-// A board whose GPU is the integrated one. It loads no library.
+// Whether this is a board whose GPU is the integrated one. Finding out loads no library.
 bool is_tegra(const Options& options);
-// Lines that are not "type, path" are skipped. `skipped` gets their numbers, but for comments.
+// Lines that are not "type, path" are skipped. `skipped` gets their numbers, unless they are
+// comments.
 std::vector<CsvEntry> parse_csv(std::string_view text, Strings* skipped = nullptr);
-// devices.csv, drivers.csv and l4t.csv in `folder`, or every CSV file there.
+// Returns devices.csv, drivers.csv and l4t.csv in `folder`, or every CSV file there.
 Strings csv_files(const std::string& folder, bool every_file);
 // Listed files that the host lacks are left out: one list serves several boards.
 Tegra discover_tegra(const CsvSource& source, const Options& options, const EditSettings& settings);

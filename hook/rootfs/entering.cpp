@@ -11,7 +11,6 @@
 #include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
-#include "hook/rootfs/mounts.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -34,7 +33,7 @@ bool is_same_file(const Fd& file, const std::string& path) {
          first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-// Who id 0 is outside, by a uid_map or gid_map.
+// Returns who id 0 is outside, by a uid_map or gid_map.
 std::optional<unsigned> mapped_root(pid_t pid, std::string_view map) {
   const std::string text = read_file(fmt::format("/proc/{}/{}", pid, map), mebibyte);
   for (const std::string_view line : split(text, '\n'))
@@ -43,7 +42,7 @@ std::optional<unsigned> mapped_root(pid_t pid, std::string_view map) {
   return std::nullopt;
 }
 
-// Not chown afterwards: a user namespace's tmpfs refuses even a moment's unmapped owner.
+// A chown afterwards would not do: a user namespace's tmpfs refuses even a moment's unmapped owner.
 void create_files_as(uid_t uid, gid_t gid) {
   // Changing the file system uid drops the capabilities that override file permissions.
   const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> held{::cap_get_proc(),
@@ -102,16 +101,6 @@ ConfinedRoot open_rootfs(const std::string& path, const std::string& label) {
       next && ::write(next.get(), label.data(), label.size()) < 0)
     log::debug("new files cannot be given the label " + printable(label));
   return root;
-}
-
-void skip_if_read_only(const std::string& what, const std::function<void()>& step) {
-  try {
-    step();
-  } catch (const Error& error) {
-    if (!means_read_only(error.error_number())) throw;
-    log::warning(
-        fmt::format("cannot {}, so the container starts without it: {}", what, error.cause()));
-  }
 }
 
 }  // namespace nvshim::hook

@@ -1,8 +1,6 @@
 // Getting from a hook's input to the container's root folder.
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <string>
 
 #include "common/confined_root.hpp"
@@ -11,7 +9,7 @@
 
 namespace nvshim::hook {
 
-// From `path`, or from stdin if that is empty or "-".
+// Reads `path`, or stdin if that is empty or "-".
 oci::State read_state(const std::string& path = "");
 oci::Spec read_bundle(const oci::State& state);
 
@@ -21,8 +19,5 @@ void enter_mount_namespace(pid_t pid);
 
 // Refuses the host's own root. From here on, new files get `label`, an SELinux context.
 ConfinedRoot open_rootfs(const std::string& path, const std::string& label);
-
-// Runs a step that a container can start without. If it cannot write, that is a warning.
-void skip_if_read_only(const std::string& what, const std::function<void()>& step);
 
 }  // namespace nvshim::hook

@@ -83,7 +83,7 @@ bool means_read_only(int error_number) {
 }
 
 Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts)
-    : root_{root}, label_{std::move(label)}, writable_mounts_{mount_id(root.find("/"))} {
+    : root_{root}, label_{std::move(label)}, own_mounts_{mount_id(root.find("/"))} {
   Strings own = spec_mounts.empty() ? Strings{"/dev"} : Strings{};
   for (const oci::Mount& mount : spec_mounts) {
     // crun makes these read-only only after the hooks have run.
@@ -96,10 +96,12 @@ Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mou
     struct statfs file_system {};
     if (const Fd top = root.find(place);
         top && ::fstatfs(top.get(), &file_system) == 0 && file_system.f_type == TMPFS_MAGIC)
-      writable_mounts_.insert(mount_id(top));
+      own_mounts_.insert(mount_id(top));
   }
-  root.restrict_writes(
-      [this](const Fd& folder) { return writable_mounts_.contains(mount_id(folder)); });
+  root.restrict_writes([this](const Fd& folder) {
+    const std::string id = mount_id(folder);
+    return own_mounts_.contains(id) || allowed_volumes_.contains(id);
+  });
 }
 
 void Mounts::allow_volume_at(const std::string& path) {
@@ -107,12 +109,12 @@ void Mounts::allow_volume_at(const std::string& path) {
   Fd folder = root_.find(place);
   for (; !folder && place != "/"; folder = root_.find(place)) place = parent_path(place);
   const std::string id = mount_id(folder);
-  if (writable_mounts_.contains(id) || root_.real_path(place) != place) return;
+  if (own_mounts_.contains(id) || root_.real_path(place) != place) return;
   const auto is_here = [&](const std::string& volume) {
     const Fd top = root_.find(volume);
     return top && mount_id(top) == id;
   };
-  if (std::ranges::none_of(read_only_places_, is_here)) writable_mounts_.insert(id);
+  if (std::ranges::none_of(read_only_places_, is_here)) allowed_volumes_.insert(id);
 }
 
 void Mounts::keep_private(const Fd& place, const std::string& path) {
@@ -138,19 +140,14 @@ void Mounts::keep_private(const Fd& place, const std::string& path) {
               Remedy{"mount that volume elsewhere, or with rslave propagation"}};
 }
 
-Fd Mounts::open_parent(const std::string& path) {
-  Fd folder = root_.make_folder(parent_path(path));
-  keep_private(folder, path);
-  return folder;
-}
-
 void Mounts::bind(const std::string& host_path, const std::string& path, unsigned long flags) {
   const Fd source{::open(host_path.c_str(), O_PATH | O_CLOEXEC)};
   if (!source) throw_errno("opening {}", printable(host_path));
   if (const Fd present = root_.find(path); present && same_file(present, source)) return;
 
   allow_volume_at(path);
-  const Fd folder = open_parent(path);
+  const Fd folder = root_.make_folder(parent_path(path));
+  keep_private(folder, path);
   Fd target = open_entry(folder, base_name(path));
   const bool existed = static_cast<bool>(target);
   try {
@@ -192,7 +189,7 @@ Fd Mounts::mount_tmpfs(const std::string& path) {
       status_of(mounted).st_dev == status_of(folder).st_dev ||
       !ConfinedRoot{mounted}.list(".").empty())
     throw Error{fmt::format("{} changed while it was being mounted", printable(path))};
-  writable_mounts_.insert(mount_id(mounted));
+  own_mounts_.insert(mount_id(mounted));
   return mounted;
 }
 
@@ -226,8 +223,7 @@ void Mounts::cover_file(const std::string& path, std::string_view contents) {
 
 void Mounts::change_mode(const std::string& path, mode_t mode) const {
   const Fd found = root_.find(path);
-  if (found && writable_mounts_.contains(mount_id(found)) &&
-      ::chmod(path_of(found).c_str(), mode) < 0)
+  if (found && own_mounts_.contains(mount_id(found)) && ::chmod(path_of(found).c_str(), mode) < 0)
     throw_errno("changing the mode of {}", printable(path));
 }
 

@@ -27,6 +27,7 @@ class Mounts {
   // Allows writing to a writable volume if `path`, which the host chose, lies on it with no link
   // on the way.
   void allow_volume_at(const std::string& path);
+  void forbid_volumes() { allowed_volumes_.clear(); }
 
   // `flags` are MS_RDONLY and the like. Does nothing if `path` already is that file.
   void bind(const std::string& host_path, const std::string& path, unsigned long flags);
@@ -35,22 +36,23 @@ class Mounts {
   // Lays a read-only file over the existing file `path`.
   void cover_file(const std::string& path, std::string_view contents);
   // Writes a file. Where the folder is read-only or the file is a mount point, it covers the old
-  // file instead. False if neither is possible.
+  // file instead. Returns false if neither is possible.
   bool write_or_cover(const std::string& path, std::string_view contents, mode_t mode = 0644);
 
   // Skips a missing path, and one on a mount of the host's.
   void change_mode(const std::string& path, mode_t mode) const;
 
  private:
-  Fd open_parent(const std::string& path);
   void keep_private(const Fd& place, const std::string& path);
   Fd mount_tmpfs(const std::string& path);
 
   ConfinedRoot& root_;
   std::string label_;
   Strings read_only_places_;
-  std::set<std::string> writable_mounts_;  // by id
-  std::set<std::string> private_mounts_;   // ids that keep_private has already seen to
+  // These hold mount ids.
+  std::set<std::string> own_mounts_;
+  std::set<std::string> allowed_volumes_;
+  std::set<std::string> private_mounts_;  // keep_private has already seen to these.
 };
 
 // Names the mount that a file is on.

@@ -10,8 +10,8 @@
 #include "engines/editor.hpp"
 #include "engines/toml_text.hpp"
 #include "oci-spec/state.hpp"
-#include "planner/kubelet.hpp"
-#include "planner/requests.hpp"
+#include "planner/ask.hpp"
+#include "survey/kubelet.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace nvshim::fuzz {
@@ -128,10 +128,7 @@ void check_oci(std::string_view input) {
          "another parser finds the same document in what we write");
 
   if (const auto container = unless_refused([&] { return planner::container_of(*spec); })) {
-    planner::Notes notes;
-    planner::requests_by_annotation(*container, {});
-    planner::requests_by_mount_or_variable(*container, {.accept_volume_mounts = true}, notes);
-    planner::identify(*container);
+    planner::ask_at_runtime(*container, {.config = {.accept_volume_mounts = true}});
   }
 
   static const cdi::Edits edits = [] {
@@ -144,7 +141,7 @@ void check_oci(std::string_view input) {
 }
 
 void check_kubelet(std::string_view input) {
-  const auto ids = unless_refused([&] { return planner::parse_allocation(input, {"p", "main"}); });
+  const auto ids = unless_refused([&] { return survey::parse_allocation(input, {"p", "main"}); });
   if (!ids) return;
   Strings owned;
   nlohmann::json checkpoint = nlohmann::json::parse(input);

@@ -62,7 +62,7 @@ void check_requirements(std::string_view input) {
   const Strings expressions = planner::requirements_of(
       {.env = {{"NVIDIA_REQUIRE_X", parts[0]}, {"CUDA_VERSION", parts[1]}}}, {});
   const auto is_met_by = [&](std::vector<driver::Gpu> gpus) {
-    const planner::Facts facts{"550.54.03", [] { return "12.4"; }, std::move(gpus)};
+    const planner::Facts facts{"550.54.03", {"12.4"}, std::move(gpus)};
     return !is_refused([&] { planner::check_requirements(expressions, facts); });
   };
   const driver::Gpu tesla{.brand = "Tesla", .architecture = "7.5"};

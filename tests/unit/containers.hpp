@@ -1,6 +1,7 @@
 #pragma once
 
-#include "planner/plan.hpp"
+#include "runtime/decision.hpp"
+#include "survey/survey.hpp"
 
 namespace nvshim {
 
@@ -10,11 +11,37 @@ inline oci::Mount marker(const std::string& name) {
 
 inline oci::StringMap visible(const std::string& ids) { return {{"NVIDIA_VISIBLE_DEVICES", ids}}; }
 
+// An engine leaves a container like this after injecting GPU 0.
+inline planner::Container injected(const std::string& variable) {
+  return {.env = visible(variable),
+          .mounts = {{.destination = "/usr/lib/libcuda.so.550.1"}},
+          .devices = {{.path = "/dev/nvidia0"}},
+          .hooks = {{"createContainer", "/usr/bin/nvidia-ctk", {"nvidia-ctk", "hook", "chmod"}}}};
+}
+
 inline std::string notes_at(log::Level level, const planner::Notes& notes) {
   Strings texts;
-  for (const planner::Note& note : notes.all)
+  for (const planner::Note& note : notes)
     if (note.level == level) texts.push_back(note.text);
   return join(texts, "\n");
+}
+
+inline std::string ids_of(const planner::Requests& requests) {
+  Strings ids;
+  for (const planner::Request& request : requests) ids.push_back(request.id);
+  return join(ids, " ");
+}
+
+// Runs all four steps against the files that the config names, and throws a refusal.
+inline runtime::Decision dry_run(const planner::Container& container,
+                                 const config::LoadedConfig& loaded) {
+  const planner::Ask ask = planner::ask_at_runtime(container, loaded);
+  runtime::Decision made{
+      survey::take_survey(ask, loaded, driver::NvmlUse::unless_it_creates_nodes).survey};
+  made.grant = planner::make_grant(ask, made.survey, loaded.config);
+  if (made.grant.refusal) throw Error{*made.grant.refusal};
+  made.plan = planner::make_plan(ask, made.survey, made.grant, loaded.config);
+  return made;
 }
 
 }  // namespace nvshim

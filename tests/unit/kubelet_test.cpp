@@ -1,4 +1,4 @@
-#include "planner/kubelet.hpp"
+#include "survey/kubelet.hpp"
 
 #include "tests/unit/containers.hpp"
 #include "tests/unit/support.hpp"
@@ -32,20 +32,21 @@ std::string checkpoint(const std::string& ids, const std::string& resource = "nv
 TEST_CASE("a pod cannot take another's identity") {
   oci::StringMap forged = by_crio("mine");
   forged.merge(by_containerd("theirs"));
-  CHECK(planner::identify({.annotations = by_containerd("p")}) == PodIdentity{"p", "main"});
-  CHECK(planner::identify({.annotations = by_crio("p")}) == PodIdentity{"p", "main"});
-  CHECK(planner::identify({.annotations = forged}) == PodIdentity{});
-  CHECK(planner::identify({.annotations = by_containerd("p", "sandbox")}) == PodIdentity{});
-  CHECK(planner::identify({.cgroups_path = "kubepods-besteffort.slice:docker:1"}) == PodIdentity{});
-  CHECK_FALSE(planner::identify({.cgroups_path = "/docker/1"}).has_value());
+  CHECK(planner::pod_identity({.annotations = by_containerd("p")}) == PodIdentity{"p", "main"});
+  CHECK(planner::pod_identity({.annotations = by_crio("p")}) == PodIdentity{"p", "main"});
+  CHECK(planner::pod_identity({.annotations = forged}) == PodIdentity{});
+  CHECK(planner::pod_identity({.annotations = by_containerd("p", "sandbox")}) == PodIdentity{});
+  CHECK(planner::pod_identity({.cgroups_path = "kubepods-besteffort.slice:docker:1"}) ==
+        PodIdentity{});
+  CHECK_FALSE(planner::pod_identity({.cgroups_path = "/docker/1"}).has_value());
   CHECK_FALSE(
-      planner::identify({.annotations = {{"io.kubernetes.cri-o.ContainerType", "container"}}})
+      planner::pod_identity({.annotations = {{"io.kubernetes.cri-o.ContainerType", "container"}}})
           .has_value());
 }
 
 TEST_CASE("the checkpoint's forms") {
   const auto ids = [](const std::string& text) {
-    return join(planner::parse_allocation(text, {"p", "main"}));
+    return join(survey::parse_allocation(text, {"p", "main"}));
   };
   CHECK(ids(checkpoint(R"({"0":["GPU-a::0","GPU-a::3"],"-1":["MIG-b"]})")) == "GPU-a, MIG-b");
   CHECK(ids(checkpoint(R"(["GPU-a"])", "nvidia.com/mig-1g.5gb")) == "GPU-a");
@@ -82,7 +83,7 @@ TEST_CASE("requests are narrowed to the allocation, whatever they call the GPU")
                                                .kubelet_checkpoint = folder / "checkpoint"}};
   const auto granted = [&](const planner::Container& container) {
     std::string nodes;
-    for (const auto& node : planner::make_plan(container, loaded).edits.device_nodes)
+    for (const auto& node : dry_run(container, loaded).plan.edits.device_nodes)
       nodes += node.path.back();
     return nodes;
   };

@@ -1,7 +1,6 @@
 // What holds for every container, tried on seeded random ones.
 #include <set>
 
-#include "planner/apply_plan.hpp"
 #include "tests/unit/containers.hpp"
 #include "tests/unit/random.hpp"
 #include "tests/unit/support.hpp"
@@ -46,7 +45,7 @@ planner::Plan random_plan(Random& random) {
   const auto rule = [&] { return oci::DeviceRule{true, "c", 195, random.below(3), "rwm"}; };
   return {.edits = random_edits(random),
           .device_rules = random.several(2, rule),
-          .removes_legacy_hook = random.coin()};
+          .removes_prestart_hooks = random.coin()};
 }
 
 // Through text, as from one start to the next.
@@ -139,8 +138,8 @@ struct Asking {
 Minors gpus_given(const planner::Container& container, const config::Config& config) {
   oci::Spec spec{"{}", "config.json"};
   try {
-    planner::apply_plan(planner::make_plan(container, {.config = config}), spec);
-  } catch (const planner::Refusal&) {
+    planner::apply_plan(dry_run(container, {.config = config}).plan, spec);
+  } catch (const Error&) {
     return {};
   }
   Minors minors;

@@ -5,16 +5,6 @@ using namespace nvshim;
 using config::Config;
 using planner::Container;
 
-namespace {
-
-std::string ids_of(const planner::Requests& requests) {
-  Strings ids;
-  for (const planner::Request& request : requests) ids.push_back(request.id);
-  return join(ids, " ");
-}
-
-}  // namespace
-
 TEST_CASE("requests by mount and by variable") {
   const Config mounts{.accept_volume_mounts = true};
   const Config strict{.accept_envvar_when_unprivileged = false, .accept_volume_mounts = true};
@@ -32,6 +22,10 @@ TEST_CASE("requests by mount and by variable") {
       {"repeated", {visible("0,0")}, "0"},
       {"void anywhere", {visible("all,void")}, ""},
       {"the earlier of all and none", {visible("0,none,all")}, "none"},
+      {"keywords in any letter case", {visible("NONE,0")}, "none"},
+      {"void in any letter case", {visible("0,Void")}, ""},
+      {"a void mount in any letter case", {.env = visible("0"), .mounts = {marker("VOID")}}, ""},
+      {"a CDI name keeps its letter case", {visible("a/b=ALL")}, "a/b=ALL"},
       {"legacy image", {{{"CUDA_VERSION", "8.0"}}}, "all"},
       {"legacy image, empty", {{{"CUDA_VERSION", "8.0"}, {"NVIDIA_VISIBLE_DEVICES", ""}}}, ""},
       {"current image", {{{"CUDA_VERSION", "12"}, {"NVIDIA_REQUIRE_CUDA", "cuda>=12"}}}, ""},

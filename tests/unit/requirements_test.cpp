@@ -10,9 +10,7 @@ namespace {
 driver::Gpu tesla() { return {.index = 0, .brand = "Tesla", .architecture = "7.5"}; }
 driver::Gpu geforce() { return {.index = 1, .brand = "GeForce", .architecture = "8.6"}; }
 
-Facts host_with(std::vector<driver::Gpu> gpus) {
-  return {"550.54.03", [] { return "12.4"; }, std::move(gpus)};
-}
+Facts host_with(std::vector<driver::Gpu> gpus) { return {"550.54.03", {"12.4"}, std::move(gpus)}; }
 
 std::string message_for(const Strings& expressions, const Facts& facts) {
   return error_of([&] { planner::check_requirements(expressions, facts); });
@@ -115,7 +113,7 @@ TEST_CASE("an unmet requirement names its first alternative, the host's values a
 
 TEST_CASE("NVML is not asked for the CUDA version unless a term needs it") {
   Facts facts = host_with({tesla()});
-  facts.cuda_version = []() -> std::string { throw Error{"asked"}; };
+  facts.cuda_version.fault = Error{"asked"};
   CHECK(verdict({"driver>=550 cuda>=12"}, facts) == "met");
   CHECK(verdict({"cuda>=12"}, facts) == "asked");
 }

@@ -1,11 +1,11 @@
-#include "driver/selection.hpp"
+#include "driver/nvml/selection.hpp"
 
 #include "common/error.hpp"
 
 namespace nvshim::driver {
 namespace {
 
-// Domain, bus and device. The function after the dot is always 0.
+// Returns the domain, the bus and the device. The function after the dot is always 0.
 std::optional<std::vector<unsigned>> parse_bus_id(std::string_view id) {
   std::vector<unsigned> numbers;
   if (id.ends_with(".0")) id.remove_suffix(2);
@@ -25,10 +25,7 @@ bool names_gpu(std::string_view id, const Gpu& gpu) {
 }
 
 bool names_mig(std::string_view id, const Gpu& gpu, const MigDevice& mig) {
-  // Drivers before 470 have only the last form.
-  return id == fmt::format("{}:{}", gpu.index, mig.index) || equals_ignoring_case(id, mig.uuid) ||
-         equals_ignoring_case(
-             id, fmt::format("MIG-{}/{}/{}", gpu.uuid, mig.instance.gi, mig.instance.ci));
+  return id == fmt::format("{}:{}", gpu.index, mig.index) || equals_ignoring_case(id, mig.uuid);
 }
 
 std::string describe_fault(const Gpu& gpu) {
@@ -48,6 +45,13 @@ Error unknown_device(const std::string& id, const NvmlReport& report) {
 }
 
 Device select_one(Host& host, const std::string& id) {
+  // MIG-GPU-UUID/GI/CI is the only form that drivers before 470 have. procfs can answer it.
+  if (is_mig_id(id) && contains(id, '/'))
+    for (const Gpu& gpu : host.nvml().gpus)
+      for (const MigInstance instance : host.procfs().mig_instances(gpu.minor))
+        if (gpu.fault.empty() && equals_ignoring_case(id, stable_id({gpu, instance})))
+          return {gpu, instance};
+
   const NvmlReport& report = is_mig_id(id) ? host.nvml_with_mig() : host.nvml();
   for (const Gpu& gpu : report.gpus) {
     for (const MigDevice& mig : gpu.mig_devices)
@@ -82,28 +86,21 @@ std::vector<Device> select_all(Host& host, Strings& warnings) {
 
 }  // namespace
 
-std::vector<Gpu> Selection::gpus() const {
-  std::vector<Gpu> gpus;
-  for (const Device& device : devices)
-    if (std::ranges::count(gpus, device.gpu.minor, &Gpu::minor) == 0) gpus.push_back(device.gpu);
-  return gpus;
+std::vector<Device> select_devices(Host& host, const std::string& id, Strings& warnings) {
+  if (equals_ignoring_case(id, "none")) return {};
+  if (equals_ignoring_case(id, "all")) return select_all(host, warnings);
+  return {select_one(host, id)};
 }
 
-std::vector<Device> select_devices(Host& host, const Strings& ids, Strings& warnings) {
-  std::vector<Device> devices;
-  for (const std::string& id : ids) {
-    if (equals_ignoring_case(id, "all"))
-      append(devices, select_all(host, warnings));
-    else if (!equals_ignoring_case(id, "none"))
-      devices.push_back(select_one(host, id));
-  }
-  return devices;
+std::string stable_id(const Device& device) {
+  if (!device.mig) return device.gpu.uuid;
+  return fmt::format("MIG-{}/{}/{}", device.gpu.uuid, device.mig->gi, device.mig->ci);
 }
 
 std::vector<unsigned> parse_imex_channels(const Strings& ids) {
   std::vector<unsigned> channels;
   for (const std::string& id : ids) {
-    if (id == "all" || id == "none" || id == "void") return {};
+    if (contains(Strings{"all", "none", "void"}, lowercase(id))) return {};
     const auto number = parse_integer<unsigned>(id);
     if (!number)
       throw Error{fmt::format("device error: IMEX channel {}: unknown device", printable(id)),
@@ -126,13 +123,6 @@ const Gpu& gpu_with_minor(Host& host, unsigned minor) {
 std::string short_bus_id(const Gpu& gpu) {
   const auto numbers = parse_bus_id(gpu.bus_id).value_or(std::vector<unsigned>(3));
   return fmt::format("{:04x}:{:02x}:{:02x}.0", numbers[0], numbers[1], numbers[2]);
-}
-
-bool Selection::allows_forward_compatibility() const {
-  return std::ranges::none_of(devices, [](const Device& device) {
-    const std::string brand = lowercase(device.gpu.brand);
-    return brand.starts_with("geforce") || brand.starts_with("titan");
-  });
 }
 
 }  // namespace nvshim::driver

@@ -1,3 +1,4 @@
+// The four steps together, on spec files in a temporary folder.
 #include "tests/unit/containers.hpp"
 #include "tests/unit/support.hpp"
 
@@ -28,8 +29,9 @@ struct Node {
           name, minor);
     specs.write(file + ".yaml", text);
   }
-  planner::Plan plan(const Container& container) const {
-    return planner::make_plan(container, loaded);
+  planner::Plan plan(const Container& container) const { return dry_run(container, loaded).plan; }
+  planner::Notes notes(const Container& container) const {
+    return dry_run(container, loaded).grant.notes;
   }
   std::string gpus(const Container& container) const {
     std::string minors;
@@ -38,20 +40,12 @@ struct Node {
     return minors;
   }
   std::string warnings(const Container& container) const {
-    return notes_at(log::Level::warning, plan(container).notes);
+    return notes_at(log::Level::warning, notes(container));
   }
   std::string fault(const Container& container) const {
     return error_of([&] { plan(container); });
   }
 };
-
-// As an engine leaves it after injecting GPU 0.
-Container injected(const std::string& variable) {
-  return {.env = visible(variable),
-          .mounts = {{.destination = "/usr/lib/libcuda.so.550.1"}},
-          .devices = {{.path = "/dev/nvidia0"}},
-          .hooks = {{"createContainer", "/usr/bin/nvidia-ctk", {"nvidia-ctk", "hook", "chmod"}}}};
-}
 
 }  // namespace
 
@@ -69,7 +63,7 @@ TEST_CASE_FIXTURE(Node,
 TEST_CASE_FIXTURE(Node, "the engine's injection stands") {
   CHECK(plan(injected("0")).edits.empty());
   CHECK(warnings(injected("0")).empty());
-  check_has(notes_at(log::Level::info, plan(injected("0")).notes), "already injected");
+  check_has(notes_at(log::Level::info, notes(injected("0"))), "already injected");
   CHECK(warnings(injected("no-such-id")).empty());
   CHECK(plan(injected("1")).edits.empty());
   check_has(warnings(injected("1")), "/dev/nvidia1 is not among them");
@@ -105,7 +99,7 @@ TEST_CASE_FIXTURE(Node, "a self-declared all under the management kind gives no 
   add("management", management, {{"all", 9}});
   loaded.config.default_kind = management;
   for (const std::string& name :
-       Strings{"all", "cdi/" + management + "=all", "cdi/" + management + "/all"}) {
+       Strings{"all", "ALL", "cdi/" + management + "=all", "cdi/" + management + "/all"}) {
     Container container{.env = visible("all"), .mounts = {marker(name)}};
     CHECK(plan(container).edits.empty());
     check_has(warnings(container), "starts without a GPU");
@@ -186,8 +180,7 @@ TEST_CASE("a broken config refuses whatever might be a request, and nothing else
                               {{{"SWARM", "0"}}},
                               {.mounts = {marker("0")}},
                               {.annotations = {{"cdi.k8s.io/x", "nvidia.com/gpu=0"}}}})
-    check_has(error_of([&] { planner::make_plan(container, loaded); }), "c.toml:2: ");
+    check_has(error_of([&] { dry_run(container, loaded); }), "c.toml:2: ");
   for (const Container& container : std::vector<Container>{{}, {visible("void")}, injected("0")})
-    check_has(notes_at(log::Level::warning, planner::make_plan(container, loaded).notes),
-              "c.toml:2: ");
+    check_has(notes_at(log::Level::warning, dry_run(container, loaded).grant.notes), "c.toml:2: ");
 }

@@ -1,5 +1,6 @@
-#include "planner/wishes.hpp"
+#include "planner/ask.hpp"
 
+#include "driver/nvml/selection.hpp"
 #include "tests/unit/containers.hpp"
 #include "tests/unit/support.hpp"
 
@@ -12,8 +13,15 @@ namespace {
 oci::StringMap asking(const std::string& names) { return {{"NVIDIA_DRIVER_CAPABILITIES", names}}; }
 oci::StringMap channels(const std::string& ids) { return {{"NVIDIA_IMEX_CHANNELS", ids}}; }
 
+planner::Ask ask_with_gpu(Container container, const Config& config = {}) {
+  container.env.emplace("NVIDIA_VISIBLE_DEVICES", "0");
+  container.mounts.push_back(marker("0"));
+  return planner::ask_at_runtime(container, {.config = config});
+}
+
 std::string granted(const oci::StringMap& env, const Config& config, bool strict) {
-  return join(capability::names(planner::capabilities_of({env}, config, strict)), ",");
+  const Result<Capabilities> asked = ask_with_gpu({env}, config).capabilities;
+  return join(capability::names(strict ? asked.or_throw() : asked.value), ",");
 }
 
 }  // namespace
@@ -32,6 +40,7 @@ TEST_CASE("driver capabilities") {
       {"empty", asking(""), "compute,utility"},
       {"a list", asking(" video, ngx,,video"), "ngx,video"},
       {"all, anywhere", asking("video,all"), all},
+      {"all, in any letter case", asking("ALL"), all},
       {"legacy image", {{"CUDA_VERSION", "8.0"}}, all},
       {"legacy image, empty",
        {{"CUDA_VERSION", "8.0"}, {"NVIDIA_DRIVER_CAPABILITIES", ""}},
@@ -80,6 +89,7 @@ TEST_CASE("IMEX channels") {
       {"all names none", {channels("1,all")}, {}},
       {"none", {channels("none")}, {}},
       {"void", {channels("void")}, {}},
+      {"a keyword in capitals", {channels("NONE")}, {}},
       {"ignored", {channels("1")}, {}, {.ignore_imex_channel_requests = true}},
       {"unprivileged", {channels("1")}, {}, strict, true},
       {"privileged", {.env = channels("1"), .privileged = true}, {1}, strict},
@@ -92,9 +102,9 @@ TEST_CASE("IMEX channels") {
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
-    planner::Notes notes;
-    CHECK(planner::imex_channels_of(c.container, c.config, notes) == c.numbers);
-    CHECK(notes_at(log::Level::warning, notes).empty() != c.warns);
+    const planner::Ask ask = ask_with_gpu(c.container, c.config);
+    CHECK(ask.imex_channels.or_throw() == c.numbers);
+    CHECK(notes_at(log::Level::warning, ask.notes).empty() != c.warns);
   }
   for (const std::string id : {"x", "-1", "1.5", "../0", "4294967296"})
     check_has(error_of([&] { driver::parse_imex_channels({id}); }), "unknown device");
@@ -120,23 +130,42 @@ TEST_CASE("managing MIG takes privilege and the value all") {
       const Container container{.env = {{"NVIDIA_MIG_" + what + "_DEVICES", c.value}},
                                 .privileged = c.privileged};
       std::string answer;
-      const std::string error =
-          error_of([&] { answer = fmt::format("{}", planner::manages_mig(container, what)); });
+      const std::string error = error_of([&] {
+        answer = fmt::format(
+            "{}", contains(ask_with_gpu(container).mig_rights.or_throw(), lowercase(what)));
+      });
       check_has(answer.empty() ? error : answer, c.result);
     }
 }
 
 TEST_CASE("managing MIG takes whole GPUs") {
-  for (const std::string id : {"0:1", "MIG-a", "mig-GPU-a/1/0"}) {
-    CAPTURE(id);
-    CHECK_NOTHROW(planner::check_mig_management({}, {id}));
-    check_has(error_of([&] {
-                planner::check_mig_management({.mig_config = true}, {"0", id});
-              }),
-              "whole GPU");
-    check_has(error_of([&] { planner::check_mig_management({.mig_monitor = true}, {id}); }),
-              "whole GPU");
-  }
-  CHECK_NOTHROW(
-      planner::check_mig_management({.mig_config = true}, {"all", "1", "GPU-a", "0000:07:00.0"}));
+  const auto fault_for = [](const Strings& ids) {
+    planner::Ask ask = planner::ask_for_ids(ids, "--device");
+    planner::ask_for_mig_right(ask, "config", "--mig-config", "all");
+    return error_of([&] { ask.mig_rights.or_throw(); });
+  };
+  for (const std::string id : {"0:1", "MIG-a", "mig-GPU-a/1/0"})
+    check_has(fault_for({"0", id}), "whole GPU");
+  CHECK(fault_for({"all", "1", "GPU-a", "0000:07:00.0"}) == "(no error)");
+}
+
+TEST_CASE("a hook that runs alone reads no annotation, and never adds to an injection") {
+  const config::LoadedConfig loaded;
+  const Container annotated{.env = visible("0"), .annotations = {{"cdi.k8s.io/x", "a/b=c"}}};
+  CHECK(ids_of(planner::ask_at_runtime(annotated, loaded).requests) == "a/b=c");
+  CHECK(ids_of(planner::ask_at_hook(annotated, loaded).requests) == "0");
+  CHECK(ids_of(planner::ask_at_runtime(injected("1,a/b=c"), loaded).requests) == "a/b=c");
+  CHECK(ids_of(planner::ask_at_hook(injected("1,a/b=c"), loaded).superseded) == "1 a/b=c");
+}
+
+TEST_CASE("a line of a broken config that names a source of requests still counts") {
+  const auto is_refused = [](const std::string& text, const Container& container) {
+    return planner::ask_at_runtime(container, config::parse_config({{"c.toml", text}}))
+        .config_fault.has_value();
+  };
+  CHECK(is_refused("swarm-resource = 'SWARM", {{{"SWARM", "0"}}}));
+  CHECK_FALSE(is_refused("swarm-resource = 'SWARM", {{{"OTHER", "0"}}}));
+  const std::string prefixes = "[nvidia-container-runtime.modes.cdi\nannotation-prefixes = ['x/']";
+  CHECK(is_refused(prefixes, {.annotations = {{"x/a", "nvidia.com/gpu=0"}}}));
+  CHECK_FALSE(is_refused(prefixes, {.annotations = {{"x/a", "example.com/nic=0"}}}));
 }

@@ -1,0 +1,27 @@
+// From device ids to GPUs and MIG instances.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "driver/host.hpp"
+
+namespace nvshim::driver {
+
+// An id is an index, a UUID, a PCI address, GPU:MIG indices, `all` or `none`, in any letter case.
+// `all` leaves out a sick GPU and says so in `warnings`; naming one is an Error.
+std::vector<Device> select_devices(Host& host, const std::string& id, Strings& warnings);
+const Gpu& gpu_with_minor(Host& host, unsigned minor);
+
+// The rest is pure.
+
+// Returns an id that names this device even if the GPUs are renumbered.
+std::string stable_id(const Device& device);
+// Judges by the id's form alone.
+bool is_mig_id(std::string_view id);
+// Returns the address as procfs and sysfs write it, such as 0000:07:00.0.
+std::string short_bus_id(const Gpu& gpu);
+// Returns channel numbers. The keywords `all`, `none` and `void` name no channel.
+std::vector<unsigned> parse_imex_channels(const Strings& ids);
+
+}  // namespace nvshim::driver

@@ -1,0 +1,199 @@
+#include "hook/rootfs/executor.hpp"
+
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+
+#include "common/child.hpp"
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "common/log.hpp"
+#include "driver/platform.hpp"
+#include "driver/procfs.hpp"
+#include "hook/ldcache/cuda_compat.hpp"
+#include "hook/ldcache/library_cache.hpp"
+#include "hook/rootfs/entering.hpp"
+
+namespace nvshim::hook {
+namespace {
+
+using namespace planner;
+
+// Where this image keeps its libraries.
+struct Layout {
+  std::string libraries;
+  std::optional<std::string> libraries32;
+
+  // Returns nothing for a place that the image cannot have.
+  std::optional<std::string> resolve(const RootfsPath& at) const {
+    const std::optional<std::string> folder =
+        at.base == Base::library_folder ? libraries : libraries32;
+    return folder && !at.path.empty() ? join_path(*folder, at.path) : folder;
+  }
+};
+
+Layout layout_of(const ConfinedRoot& root) {
+  Layout layout{join_path("/usr/lib", driver::native_triplet),
+                join_path("/usr/lib", driver::compat32_triplet)};
+  if (!root.has("/etc/debian_version")) {
+    // /usr/lib is for 32-bit libraries on Fedora, but on Arch it is where lib64 leads.
+    const bool lib_is_32 = !root.has("/usr/lib32") && root.has("/usr/lib") &&
+                           root.real_path("/usr/lib") != root.real_path("/usr/lib64");
+    layout = {"/usr/lib64", lib_is_32 ? "/usr/lib" : "/usr/lib32"};
+  }
+  // musl's loader takes the first file of a name, whatever its class.
+  if (!root.glob("/lib/ld-musl-*").empty()) layout.libraries32.reset();
+  return layout;
+}
+
+// Runs a step that a container can start without. If it cannot write, that is only a warning.
+void skip_if_read_only(const std::string& what, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    if (!means_read_only(error.error_number())) throw;
+    log::warning(
+        fmt::format("cannot {}, so the container starts without it: {}", what, error.cause()));
+  }
+}
+
+unsigned long flags_for(BindMount::Kind kind) {
+  if (kind == BindMount::Kind::socket) return MS_NOSUID | MS_NODEV | MS_NOEXEC;
+  if (kind == BindMount::Kind::node) return MS_RDONLY | MS_NOSUID | MS_NOEXEC;
+  if (kind == BindMount::Kind::node_folder) return MS_NOSUID | MS_NOEXEC;
+  return MS_RDONLY | MS_NOSUID | MS_NODEV;
+}
+
+std::vector<unsigned> gpu_minors_in(const ConfinedRoot& root) {
+  std::vector<unsigned> minors;
+  for (const std::string& path : root.glob("/dev/nvidia[0-9]*"))
+    if (const auto status = root.status(path); status && S_ISCHR(status->st_mode))
+      minors.push_back(minor(status->st_rdev));
+  return minors;
+}
+
+// It has one call operator for each kind of operation.
+class Executor {
+ public:
+  explicit Executor(Mounts& container) : container_{container}, root_{container.root()} {}
+
+  void operator()(const BindMount& mount) {
+    const auto path = resolve(mount.at);
+    if (!path) return;
+    const auto bind = [&] { container_.bind(mount.host_path, *path, flags_for(mount.kind)); };
+    if (mount.kind == BindMount::Kind::socket || mount.kind == BindMount::Kind::firmware)
+      skip_if_read_only("mount " + printable(*path), bind);
+    else
+      bind();
+  }
+
+  void operator()(const CreateLink& link) {
+    const auto path = resolve(link.at);
+    if (!path) return;
+    skip_if_read_only("create the link " + printable(*path), [&] {
+      container_.allow_volume_at(*path);
+      root_.link(*path, link.target);
+    });
+  }
+
+  void operator()(const ChangeMode& change) {
+    skip_if_read_only("change the mode of " + printable(change.path),
+                      [&] { container_.change_mode(change.path, change.mode); });
+  }
+
+  void operator()(const MaskDriverProcfs& mask) {
+    const std::string folder{driver::proc_folder};
+    if (!root_.has(folder)) return;
+    container_.cover(folder);
+    for (const std::string& path : mask.copies)
+      root_.write(
+          path,
+          driver::without_node_modification(read_file(join_path(mask.host_root, path), mebibyte)),
+          0444);
+    for (const std::string& path : mask.binds)
+      container_.bind(join_path(mask.host_root, path), path,
+                      MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC);
+  }
+
+  void operator()(const DisableNodeCreation& /*unused*/) {
+    const std::string path = join_path(driver::proc_folder, "params");
+    const std::string params = root_.read(path, mebibyte).value_or("");
+    if (const std::string changed = driver::without_node_modification(params); changed != params)
+      skip_if_read_only("cover " + path, [&] { container_.cover_file(path, changed); });
+  }
+
+  void operator()(const WriteEglProfile& profile) {
+    std::uint64_t mask = 0;
+    for (const unsigned minor : profile.minors ? *profile.minors : gpu_minors_in(root_))
+      if (minor < 64) mask |= std::uint64_t{1} << minor;
+    if (mask == 0) return;
+    // This is the driver's own dialect of JSON, which has hexadecimal numbers.
+    const std::string text = fmt::format(
+        R"({{"profiles":[{{"name":"_container_","settings":["EGLVisibleDGPUDevices",{:#x}]}}],)"
+        R"("rules":[{{"pattern":[],"profile":"_container_"}}]}})"
+        "\n",
+        mask);
+    const std::string path = egl_profile_path;
+    skip_if_read_only("write the application profile", [&] {
+      if (profile.on_tmpfs) container_.cover(parent_path(path));
+      if (!container_.write_or_cover(path, text, 0444)) throw errno_error(EROFS, "writing " + path);
+    });
+  }
+
+  void operator()(const ChooseLibcuda& choice) {
+    enable_cuda_compat(container_,
+                       {choice.host_driver_version, choice.host_cuda_version, choice.folder});
+  }
+
+  void operator()(const UpdateLibraryCache& update) {
+    Strings folders;
+    for (const RootfsPath& folder : update.folders)
+      if (auto path = resolve(folder)) folders.push_back(std::move(*path));
+    update_library_cache(container_, folders);
+  }
+
+ private:
+  // The layout is read once, before our own mounts can change what it looks like.
+  std::optional<std::string> resolve(const RootfsPath& at) {
+    if (at.base == Base::root) return at.path;
+    if (!layout_) layout_ = layout_of(root_);
+    return layout_->resolve(at);
+  }
+
+  Mounts& container_;
+  const ConfinedRoot& root_;
+  std::optional<Layout> layout_;
+};
+
+}  // namespace
+
+void execute(const Operations& operations, const Rootfs& rootfs) {
+  ConfinedRoot root = open_rootfs(rootfs.path, rootfs.mount_label);
+  Mounts container{root, rootfs.mount_label, rootfs.spec_mounts};
+  Executor executor{container};
+  for (const Operation& operation : operations) {
+    try {
+      std::visit(executor, operation);
+    } catch (Error& error) {
+      // Users search for these two phrases of upstream's.
+      const bool is_for_loader = std::holds_alternative<ChooseLibcuda>(operation) ||
+                                 std::holds_alternative<UpdateLibraryCache>(operation);
+      error.add_context("{} error", is_for_loader ? "ldcache" : "mount");
+      if (error.error_number() == EROFS)
+        error.suggest("make that folder writable, or add the file to the image");
+      throw;
+    }
+    // A link in the image must not steer a later operation into a volume that this one had to use.
+    container.forbid_volumes();
+  }
+}
+
+void execute_in(pid_t pid, const Operations& operations, const Rootfs& rootfs) {
+  // It takes a child, since there is no way back out of a user namespace.
+  run_in_child("configuring the container", std::chrono::seconds{120}, [&] {
+    if (pid != 0) enter_mount_namespace(pid);
+    execute(operations, rootfs);
+    return std::string{};
+  });
+}
+
+}  // namespace nvshim::hook

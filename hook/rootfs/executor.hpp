@@ -1,0 +1,21 @@
+// The one way into a container's rootfs, for the prestart hook and the CDI hooks alike.
+#pragma once
+
+#include "oci-spec/spec.hpp"
+#include "planner/operations.hpp"
+
+namespace nvshim::hook {
+
+struct Rootfs {
+  std::string path;
+  std::string mount_label;              // It is the container's SELinux context, if it has one.
+  std::vector<oci::Mount> spec_mounts;  // They are empty if config.json is not at hand.
+};
+
+// Runs the operations in order. The caller must be in the container's mount namespace.
+void execute(const planner::Operations& operations, const Rootfs& rootfs);
+// Does the same from outside, in a child that joins the namespaces of the process `pid`. A `pid` of
+// 0 means that we are inside already.
+void execute_in(pid_t pid, const planner::Operations& operations, const Rootfs& rootfs);
+
+}  // namespace nvshim::hook

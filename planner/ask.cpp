@@ -1,0 +1,209 @@
+#include "planner/ask.hpp"
+
+#include "driver/nvml/selection.hpp"
+#include "planner/nvidia.hpp"
+#include "planner/requirements.hpp"
+
+namespace nvshim::planner {
+namespace {
+
+using config::Config;
+
+bool all_qualified(const Requests& requests) {
+  return !requests.empty() && std::ranges::all_of(requests, &Request::is_qualified);
+}
+
+void qualify(Requests& requests, std::string_view bare_kind) {
+  for (Request& request : requests)
+    request.name = cdi::parse_qualified_name(request.id)
+                       .value_or(cdi::QualifiedName{std::string{bare_kind}, request.id});
+}
+
+Requests read_requests(const Container& container, const Config& config, Notes& notes) {
+  Requests annotated = requests_by_annotation(container, config);
+  const bool annotations_count =
+      config.mode == Mode::cdi || (config.mode == Mode::automatic && all_qualified(annotated));
+  if (annotated.empty() || !annotations_count) {
+    notes.drop(log::Level::warning, annotated,
+               "annotations count in cdi mode, or in auto when all are qualified CDI names");
+    return requests_by_mount_or_variable(container, config, notes);
+  }
+  Notes of_others;
+  notes.drop(log::Level::info, requests_by_mount_or_variable(container, config, of_others),
+             "a request by annotation comes first");
+  for (const Note& note : of_others) notes.drop(log::Level::debug, note.dropped, note.text);
+  return annotated;
+}
+
+// Takes out the requests that an engine's injection has answered. The runtime still applies CDI
+// names, which changes nothing if the engine did. A hook would add a second driver.
+Requests take_superseded(Requests& requests, const Ask& ask) {
+  if (requests.empty() || !is_injected(ask.container)) return {};
+  Requests superseded;
+  for (Request& request : std::exchange(requests, {})) {
+    const bool is_cdi_name = request.source == Source::annotation || request.is_qualified();
+    (is_cdi_name && ask.injector == Injector::runtime ? requests : superseded)
+        .push_back(std::move(request));
+  }
+  return superseded;
+}
+
+// The policy is in doubt, so this looks for whatever any policy would take for a GPU request.
+std::optional<Error> fault_of_broken_config(const Ask& ask, Config config, Error fault) {
+  config.accept_envvar_when_unprivileged = config.accept_volume_mounts = true;
+  Notes unused;
+  Requests requests = requests_by_annotation(ask.container, config);
+  if (requests.empty()) requests = requests_by_mount_or_variable(ask.container, config, unused);
+  take_superseded(requests, ask);
+  qualify(requests, gpu_kind);
+  std::erase_if(requests, [](const Request& request) {
+    return request.source == Source::annotation && !is_nvidia_kind(request.name.kind);
+  });
+  if (requests.empty()) return std::nullopt;
+  fault.add_context("cannot grant {} while the configuration is broken", describe(requests));
+  return fault;
+}
+
+Result<Capabilities> read_capabilities(const Container& container, const Config& config) {
+  constexpr std::string_view variable = "NVIDIA_DRIVER_CAPABILITIES";
+  const Capabilities supported = capability::parse_list(config.supported_driver_capabilities);
+  const Strings names = split_list(container.variable(variable));
+  if (!container.env.contains(variable) && container.is_legacy_image()) return {supported};
+  if (names.empty()) return {(capability::utility | capability::compute) & supported};
+
+  Capabilities asked = 0;
+  bool all_supported = true;
+  for (const std::string& name : names) {
+    const Capabilities bits = capability::parse(name).value_or(0);
+    if (bits == capability::all) return {supported};
+    all_supported = all_supported && (bits & supported) != 0;
+    asked |= bits & supported;
+  }
+  if (all_supported) return {asked};
+  return {asked, Error{fmt::format("unsupported capabilities found in '{:.200}' (allowed '{}')",
+                                   join(names, ","), join(capability::names(asked), ",")),
+                       Remedy{fmt::format("set {} to all, or to some of {}", variable,
+                                          join(capability::names(supported), ","))}}};
+}
+
+Strings read_imex_ids(const Container& container, const Config& config, Notes& notes) {
+  if (config.ignore_imex_channel_requests) {
+    notes.info("IMEX channels are not given, because ignore-imex-channel-requests is true");
+    return {};
+  }
+  Strings ids;
+  for (const std::string& marker : config.accept_volume_mounts ? markers_of(container) : Strings{})
+    if (marker.starts_with("imex/")) ids.push_back(marker.substr(5));
+  if (!ids.empty()) return ids;
+
+  ids = split_list(container.variable("NVIDIA_IMEX_CHANNELS"));
+  if (ids.empty() || container.privileged || config.accept_envvar_when_unprivileged) return ids;
+  notes.warning(
+      "ignoring NVIDIA_IMEX_CHANNELS: the container is unprivileged, and "
+      "accept-nvidia-visible-devices-envvar-when-unprivileged is false");
+  return {};
+}
+
+void read_mig_right(Ask& ask, std::string_view right, const std::string& name) {
+  const std::string_view value = trim(ask.container.variable("NVIDIA_" + name));
+  if (value.empty()) return;
+  if (ask.container.privileged) return ask_for_mig_right(ask, right, "NVIDIA_" + name, value);
+  ask.mig_rights.fault =
+      Error{fmt::format("cannot set {} in non privileged container", name),
+            Remedy{fmt::format("give it CAP_SYS_ADMIN, or unset NVIDIA_{}", name)}};
+}
+
+// Fills in the rest of an ask that has its container, its injector and its configured mode.
+Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
+  const Config& config = loaded.config;
+  const Container& container = ask.container;
+  if (loaded.broken) {
+    ask.config_fault = fault_of_broken_config(ask, config, *loaded.broken);
+    if (ask.config_fault) return ask;
+    ask.notes.warning(loaded.broken->what());
+  }
+  ask.requests = read_requests(container, config, ask.notes);
+  ask.superseded = take_superseded(ask.requests, ask);
+  if (ask.mode == Mode::automatic && all_qualified(ask.requests)) {
+    ask.mode = Mode::cdi;
+    ask.mode_reason = "every request is a qualified CDI name";
+  }
+  qualify(ask.superseded, config.default_kind);
+  qualify(ask.requests, ask.mode == Mode::cdi ? config.default_kind : live_kind);
+  if (ask.requests.empty()) return ask;
+
+  ask.capabilities = read_capabilities(container, config);
+  ask.imex_channels = result_of(
+      [&] { return driver::parse_imex_channels(read_imex_ids(container, config, ask.notes)); });
+  read_mig_right(ask, "config", "MIG_CONFIG_DEVICES");
+  read_mig_right(ask, "monitor", "MIG_MONITOR_DEVICES");
+  ask.requirements = requirements_of(container, config);
+  ask.pod = pod_identity(container);
+  return ask;
+}
+
+Ask in_configured_mode(Container container, Mode mode) {
+  return {.mode = mode,
+          .mode_reason =
+              mode == Mode::automatic ? "there is no request to choose by" : "it is configured",
+          .container = std::move(container)};
+}
+
+}  // namespace
+
+bool Omissions::covers(const driver::File& file) const {
+  return (firmware && file.role == driver::Role::firmware) ||
+         (persistenced && file.real_path.ends_with("persistenced/socket")) ||
+         (fabricmanager && file.real_path.ends_with("fabricmanager/socket"));
+}
+
+Ask ask_at_runtime(Container container, const config::LoadedConfig& loaded) {
+  Ask ask = read_container(in_configured_mode(std::move(container), loaded.config.mode), loaded);
+  for (const driver::Companion& companion : driver::companions)
+    if (ask.container.variable(companion.variable) == "enabled")
+      ask.companions.push_back(companion);
+  return ask;
+}
+
+Ask ask_at_hook(Container container, const config::LoadedConfig& loaded) {
+  // Only the runtime can tell what an engine did with annotations, so they are no requests here.
+  config::LoadedConfig for_hook = loaded;
+  for_hook.config.annotation_prefixes.clear();
+
+  Ask ask = in_configured_mode(std::move(container), loaded.config.mode);
+  ask.injector = Injector::hook;
+  if (loaded.config.skip_mode_detection || ask.mode == Mode::jit_cdi) {
+    ask.mode = Mode::legacy;
+    ask.mode_reason = loaded.config.skip_mode_detection ? "skip-mode-detection is set"
+                                                        : "the hook runs without the runtime";
+  }
+  ask = read_container(std::move(ask), for_hook);
+  // In cdi mode, only the spec files say which channels there are.
+  if (ask.mode == Mode::cdi) ask.imex_channels.value.clear();
+  return ask;
+}
+
+Ask ask_for_ids(const Strings& ids, const std::string& origin) {
+  Ask ask{.injector = Injector::hook, .mode = Mode::legacy, .mode_reason = "the devices are named"};
+  for (const std::string& id : ids.empty() ? Strings{"none"} : ids)
+    ask.requests.push_back({id, Source::command_line, origin});
+  qualify(ask.requests, live_kind);
+  return ask;
+}
+
+void ask_for_mig_right(Ask& ask, std::string_view right, std::string_view name,
+                       std::string_view value) {
+  append_new(ask.mig_rights.value, std::string{right});
+  if (!equals_ignoring_case(value, "all"))
+    ask.mig_rights.fault = Error{fmt::format("device error: {} is {}", name, printable(value)),
+                                 Remedy{"its only value is all"}};
+  for (const Request& request : ask.requests)
+    if (request.name.kind == live_kind && driver::is_mig_id(request.name.device))
+      ask.mig_rights.fault =
+          Error{fmt::format(
+                    "device error: the MIG device {} cannot be combined with MIG config or monitor",
+                    printable(request.name.device)),
+                Remedy{"ask for its whole GPU"}};
+}
+
+}  // namespace nvshim::planner

@@ -1,0 +1,58 @@
+// The first step: what a container asks for. It is read from the container and the config alone.
+#pragma once
+
+#include "common/result.hpp"
+#include "driver/companions.hpp"
+#include "planner/requests.hpp"
+
+namespace nvshim::planner {
+
+using config::Mode;
+
+// Who is going to carry the plan out. The runtime edits config.json before the container exists,
+// and a hook works on a container that is created already.
+enum class Injector { runtime, hook };
+
+// What nvidia-container-cli's flags leave out.
+struct Omissions {
+  bool nodes = false;
+  bool firmware = false;
+  bool persistenced = false;
+  bool fabricmanager = false;
+
+  bool covers(const driver::File& file) const;
+};
+
+struct Ask {
+  Injector injector = Injector::runtime;
+  Mode mode = Mode::automatic;  // If it is still automatic, the survey settles it by the platform.
+  std::string mode_reason;
+  Requests requests;
+  Requests superseded;  // An engine's own injection has answered these.
+  Notes notes;
+  // A request under a broken config is refused, since the policy is not known.
+  std::optional<Error> config_fault;
+
+  // A fault in one of these three matters only in a mode that uses it.
+  Result<Capabilities> capabilities;  // With a fault, the value has the names that are supported.
+  Result<std::vector<unsigned>> imex_channels;
+  Result<Strings> mig_rights;  // They are "config" and "monitor".
+
+  std::vector<driver::Companion> companions;
+  Strings requirements;
+  Omissions omitted;
+  std::optional<PodIdentity> pod;
+  Container container;
+};
+
+Ask ask_at_runtime(Container container, const config::LoadedConfig& loaded);
+// This is for a prestart hook that runs without our runtime.
+Ask ask_at_hook(Container container, const config::LoadedConfig& loaded);
+// This is for a hook that is told the devices, and has no container to read them from.
+Ask ask_for_ids(const Strings& ids, const std::string& origin);
+
+// Adds the right to configure or monitor MIG. `value` is what the variable or flag `name` says.
+void ask_for_mig_right(Ask& ask, std::string_view right, std::string_view name,
+                       std::string_view value);
+
+}  // namespace nvshim::planner

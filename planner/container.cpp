@@ -1,0 +1,74 @@
+#include "planner/container.hpp"
+
+#include "planner/nvidia.hpp"
+#include "planner/prestart_entry.hpp"
+
+namespace nvshim::planner {
+namespace {
+
+// Each engine writes its own keys after the pod's annotations, so a pod cannot set or remove them.
+// It can add the other engine's.
+struct EngineKeys {
+  std::string_view pod_uid;
+  std::string_view container_name;
+  std::string_view container_type;
+};
+
+constexpr auto engines = std::to_array<EngineKeys>({
+    {"io.kubernetes.cri.sandbox-uid", "io.kubernetes.cri.container-name",
+     "io.kubernetes.cri.container-type"},
+    // CRI-O copies the first two from the labels that the kubelet gives a container.
+    {"io.kubernetes.pod.uid", "io.kubernetes.container.name", "io.kubernetes.cri-o.ContainerType"},
+});
+
+}  // namespace
+
+std::string_view Container::variable(std::string_view name) const {
+  const auto found = env.find(name);
+  return found == env.end() ? std::string_view{} : found->second;
+}
+
+bool Container::is_legacy_image() const {
+  return !variable("CUDA_VERSION").empty() && variable("NVIDIA_REQUIRE_CUDA").empty();
+}
+
+Container container_of(const oci::Spec& spec) {
+  return {spec.env(),         spec.annotations(),
+          spec.mounts(),      spec.devices(),
+          spec.hooks(),       contains(spec.bounding_capabilities(), "CAP_SYS_ADMIN"),
+          spec.cgroups_path()};
+}
+
+bool mounts_driver_library(const oci::Mount& mount) {
+  return is_driver_library(base_name(mount.destination));
+}
+
+bool is_injected(const Container& container) {
+  // Nodes and libraries also come from --device and volumes. Beside our own prestart hook, CDI
+  // hooks are the ones that legacy mode added for graphics in an earlier start.
+  const bool has_engine_hooks = std::ranges::any_of(container.hooks, is_nvidia_cdi_hook) &&
+                                std::ranges::none_of(container.hooks, is_our_prestart_entry);
+  return (has_engine_hooks || container.variable(visible_devices_variable) == "void") &&
+         std::ranges::any_of(container.devices, is_gpu_node, &oci::Device::path) &&
+         std::ranges::any_of(container.mounts, mounts_driver_library);
+}
+
+std::optional<PodIdentity> pod_identity(const Container& container) {
+  const auto annotation = [&](std::string_view key) {
+    const auto found = container.annotations.find(key);
+    return found == container.annotations.end() ? std::string{} : found->second;
+  };
+  std::vector<PodIdentity> claims;
+  for (const EngineKeys& keys : engines) {
+    const PodIdentity claim{annotation(keys.pod_uid), annotation(keys.container_name)};
+    // The type alone says nothing: Podman's pods have CRI-O's.
+    if (claim != PodIdentity{})
+      append_new(claims, annotation(keys.container_type) == "sandbox" ? PodIdentity{} : claim);
+  }
+  // Two that differ are one forged and one real, and nothing says which is which.
+  if (claims.size() == 1) return claims[0];
+  if (claims.empty() && !cut(container.cgroups_path, "kubepods")) return std::nullopt;
+  return PodIdentity{};
+}
+
+}  // namespace nvshim::planner

@@ -1,0 +1,19 @@
+// Finding a name among the spec files that were read, and saying why it is not there.
+#pragma once
+
+#include "planner/survey.hpp"
+
+namespace nvshim::planner {
+
+struct SpecMatch {
+  cdi::Lookup lookup;  // A definition without a device stands for its file's top-level edits.
+  bool is_usable = false;
+};
+
+bool is_management_uuid(const cdi::QualifiedName& name);
+SpecMatch look_up(const cdi::QualifiedName& name, const cdi::Registry& registry);
+std::string files_of(const std::vector<cdi::Definition>& definitions);
+
+Error unresolvable(const Requests& requests, const SpecFiles& specs, const Strings& spec_dirs);
+
+}  // namespace nvshim::planner

@@ -1,0 +1,118 @@
+// What the second step finds: the host's facts for one ask. survey/ gathers them, and a test can
+// write them by hand. Whatever fails is kept as a value, so a request that is denied fails nothing.
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "cdi-lib/registry.hpp"
+#include "driver/tegra/tegra.hpp"
+#include "planner/ask.hpp"
+
+namespace nvshim::planner {
+
+// A device's edits from a spec file, or the file's top-level edits, as they fit the host now.
+struct SpecPart {
+  cdi::Edits edits;
+  driver::Nodes missing_nodes;  // The driver has these devices, but the host has no nodes for them.
+  // An earlier injection from the stale file may have left these in a reused bundle.
+  Strings stale_mount_sources;
+  std::vector<oci::DeviceRule> stale_device_rules;
+  Strings warnings;
+};
+
+// A GPU or a MIG instance that the loaded driver has.
+struct LiveDevice {
+  driver::Device device;
+  driver::Nodes nodes;
+  cdi::Edits drm;
+  Strings proc_paths;                           // These are its entries below /proc/driver/nvidia.
+  std::vector<oci::DeviceRule> instance_rules;  // They are read only for a manager of MIG.
+};
+
+// The paths of the nodes that single a device out: a GPU's, MIG capabilities and IMEX channels.
+// One GPU goes by many names, so devices are compared by these.
+using Footprint = std::set<std::string>;
+
+// What one request stands for.
+struct Resolution {
+  enum class Answer { none, spec_files, discovery };
+
+  Request request;
+  Answer answer = Answer::none;
+  std::optional<Error> fault;
+  std::optional<Footprint> footprint;
+  std::vector<std::shared_ptr<const SpecPart>> spec_parts;  // Requests share a file's top level.
+  // For spec files, these two are filled only if a hook or a requirement needs them.
+  std::vector<LiveDevice> devices;
+  driver::Nodes imex_nodes;
+  Notes notes;
+};
+
+struct LiveDriver {
+  driver::Installation installation;
+  Result<std::string> cuda_version;  // It is read only for a container with requirements.
+  driver::Nodes control_nodes;
+  Result<driver::Nodes> imex_nodes;
+  Result<driver::Nodes> mig_management_nodes;
+  std::string caps_folder;  // This is the host's /dev/nvidia-caps.
+  std::string proc_root;    // The driver's /proc is under this folder. Empty means /.
+  Strings proc_files;       // These are the files there that every container may see.
+  // NVML was left alone because it would create this node, so brands and versions are not known.
+  std::optional<std::string> node_that_nvml_lacks;
+};
+
+struct Allocation {
+  Strings ids;
+  // It holds the allocated devices as each kind that the container asks for names them.
+  std::map<std::string, std::vector<Resolution>> by_kind;
+};
+
+// Our own programs, as the runtime is to name them in hooks.
+struct Programs {
+  driver::EditSettings edit_settings;
+  bool cdi_hook_is_ours = false;
+  Result<std::string> prestart_hook;
+  std::string config_path;
+  Strings hook_environment;
+  bool runs_as_root = true;
+};
+
+struct SpecFiles {
+  cdi::Registry registry;
+  Strings misnamed;  // These end in .yml, which no CDI reader takes.
+};
+
+struct Survey {
+  Mode mode = Mode::automatic;
+  std::string mode_reason;
+  bool is_waiting_for_driver = false;  // forward-without-driver is on, and no driver is loaded.
+
+  std::vector<Resolution> resolutions;
+  std::optional<Result<Allocation>> allocation;  // It is set if the container is held to one.
+  SpecFiles spec_files;
+
+  // Discovery fills one of the first two. The fault says why the driver or NVML cannot be read.
+  std::optional<LiveDriver> driver;
+  std::optional<driver::Tegra> tegra;
+  std::optional<Error> driver_fault;
+  std::map<std::string_view, cdi::Edits> companions;  // Its keys are their variables.
+  Programs programs;
+
+  Footprint superseded_footprint;  // It is what the superseded requests are known to name.
+  Strings vanished_libraries;      // An engine injected these, and the host no longer has them.
+  // For a driver file's path that lies in a read-only volume without it, this names the volume.
+  oci::StringMap blocking_volumes;
+};
+
+// Whether the prestart hook, and not config.json, brings the devices into the container.
+inline bool is_by_hook(const Ask& ask, Mode mode) {
+  return ask.injector == Injector::hook || mode == Mode::legacy;
+}
+
+// Whether the kubelet's allocation limits this container.
+bool is_held_to_allocation(const Ask& ask, const config::Config& config);
+// Whether the name means every GPU, which an allocation narrows instead of dropping it.
+bool names_all_gpus(const cdi::QualifiedName& name);
+
+}  // namespace nvshim::planner

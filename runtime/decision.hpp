@@ -1,0 +1,19 @@
+// The one decision that is made for a container. The runtime and the hook programs share it.
+#pragma once
+
+#include "planner/plan.hpp"
+
+namespace nvshim::runtime {
+
+struct Decision {
+  planner::Survey survey;
+  planner::Grant grant;
+  planner::Plan plan;
+};
+
+// Surveys, grants and plans, logs the reasons, and throws if the container is refused. On the way
+// it makes the changes that the steps may not: it loads the driver and saves NVML's answer.
+Decision decide(const planner::Ask& ask, const config::LoadedConfig& loaded,
+                const std::string& container_id);
+
+}  // namespace nvshim::runtime

@@ -1,0 +1,321 @@
+#include "survey/resolver.hpp"
+
+#include "cdi-lib/apply.hpp"
+#include "common/files.hpp"
+#include "common/limits.hpp"
+#include "driver/nvml/selection.hpp"
+#include "driver/prepare.hpp"
+#include "planner/nvidia.hpp"
+#include "planner/spec_lookup.hpp"
+#include "survey/stale_specs.hpp"
+
+namespace nvshim::survey {
+namespace {
+
+using namespace planner;
+using Answer = Resolution::Answer;
+using DeviceNodes = std::vector<cdi::DeviceNode>;
+
+void add_to(Footprint& footprint, const cdi::DeviceNode& node) {
+  const std::string folder = parent_path(node.path);
+  if (is_gpu_node(node.path) || folder == driver::caps_folder || folder == driver::imex_folder)
+    footprint.insert(node.path);
+}
+
+// A file's top-level edits come before those of its device.
+std::vector<const cdi::Edits*> edits_of(const cdi::Definition& definition) {
+  if (!definition.device) return {&definition.file->spec.edits};
+  return {&definition.file->spec.edits, &definition.device->edits};
+}
+
+DeviceNodes nodes_in(const std::vector<cdi::Definition>& definitions) {
+  DeviceNodes nodes;
+  for (const cdi::Definition& definition : definitions)
+    for (const cdi::Edits* edits : edits_of(definition)) append(nodes, edits->device_nodes);
+  return nodes;
+}
+
+Footprint footprint_in(const std::vector<cdi::Definition>& definitions) {
+  Footprint footprint;
+  for (const cdi::DeviceNode& node : nodes_in(definitions)) add_to(footprint, node);
+  return footprint;
+}
+
+// Whether a spec has a kind that the management kind falls back to. A rejected file counts, unless
+// it plainly has another kind.
+bool has_fallback_spec(const cdi::Registry& registry) {
+  const auto may_be_one = [](const std::string& path) {
+    const std::string text = result_of([&] { return read_file(path, max_document_size); }).value;
+    return !cut(text, "kind") || !contains(text, '/') || cut(text, gpu_kind).has_value();
+  };
+  return contains(registry.kinds(), device_plugin_kind) || contains(registry.kinds(), gpu_kind) ||
+         std::ranges::any_of(registry.rejected_paths(), may_be_one);
+}
+
+// The root is chosen before anything is read under it. With the GPU Operator, only the management
+// spec may say where the driver container has put its files.
+driver::Options choose_driver_root(const Ask& ask, const config::Config& config,
+                                   const cdi::Registry& registry) {
+  driver::Options options = driver::options_of(config);
+  if (options.root.empty() && std::ranges::any_of(ask.requests, [](const Request& request) {
+        return request.name.kind == management_kind;
+      }))
+    options.root = recorded_root(registry, std::string{management_kind});
+  return options;
+}
+
+LiveDriver describe_driver(const Ask& ask, const driver::Host& host,
+                           const driver::NodeTable& table) {
+  LiveDriver found{.installation = host.installation(),
+                   .control_nodes = table.control_nodes(),
+                   .caps_folder = host.options().node_on_host(driver::caps_folder),
+                   .proc_root = host.procfs().on_host("/")};
+  std::erase_if(found.control_nodes, [](const driver::Node& node) {
+    return node.is_optional() && !exists(node.device.path_on_host());
+  });
+  found.imex_nodes = result_of([&] {
+    driver::Nodes nodes;
+    for (const unsigned number : ask.imex_channels.value)
+      nodes.push_back(table.imex_channel(number));
+    return nodes;
+  });
+  found.mig_management_nodes = result_of([&] {
+    driver::Nodes nodes;
+    for (const std::string& right : ask.mig_rights.value)
+      nodes.push_back(table.mig_management(right));
+    return nodes;
+  });
+  for (const char* name : {"params", "version", "registry"})
+    if (std::string path = join_path(driver::proc_folder, name);
+        exists(host.procfs().on_host(path)))
+      found.proc_files.push_back(std::move(path));
+  return found;
+}
+
+}  // namespace
+
+Resolver::Resolver(const Ask& ask, const config::Config& config, driver::NvmlUse nvml_use,
+                   Survey& survey, Chores& chores)
+    : ask_{ask},
+      config_{config},
+      nvml_use_{nvml_use},
+      survey_{survey},
+      chores_{chores},
+      options_{choose_driver_root(ask, config, survey.spec_files.registry)} {}
+
+driver::Host& Resolver::host() {
+  if (host_) return *host_;
+  if (survey_.driver_fault) throw Error{*survey_.driver_fault};
+  try {
+    if (config_.load_kmods && driver::needs_loading(options_, ask_.capabilities.value))
+      chores_.driver_to_load = {options_, ask_.capabilities.value};
+    driver::Host host{options_, nvml_use_};
+    survey_.driver = describe_driver(ask_, host, table_.emplace(options_));
+    return host_.emplace(std::move(host));
+  } catch (const Error& error) {
+    survey_.driver_fault = error;
+    throw;
+  }
+}
+
+void Resolver::finish() {
+  if (survey_.tegra && survey_.tegra->nvml)
+    chores_.nvml_cache_entry = survey_.tegra->nvml->cache_entry;
+  if (!host_) return;
+  if (!ask_.requirements.empty())
+    survey_.driver->cuda_version = result_of([&] { return host_->nvml().cuda_version; });
+  if (!survey_.driver_fault) survey_.driver_fault = host_->nvml_fault();
+  survey_.driver->node_that_nvml_lacks = host_->node_that_nvml_lacks();
+  chores_.nvml_cache_entry = host_->nvml_cache_entry();
+}
+
+LiveDevice Resolver::describe(const driver::Device& device) {
+  LiveDevice found{device, table_->device_nodes(device)};
+  for (const std::string& bus_id : {driver::short_bus_id(device.gpu), device.gpu.bus_id})
+    if (std::string path = fmt::format("{}/gpus/{}", driver::proc_folder, bus_id);
+        exists(host().procfs().on_host(path)))
+      append_new(found.proc_paths, std::move(path));
+  if (device.mig) {
+    append(found.proc_paths, driver::access_files(device.gpu.minor, *device.mig));
+    return found;
+  }
+  found.drm = driver::drm_edits(device.gpu, options_, survey_.programs.edit_settings);
+  if (!ask_.mig_rights.value.empty())
+    found.instance_rules = table_->rules_for_all_instances(device.gpu);
+  return found;
+}
+
+void Resolver::discover(Resolution& resolution) {
+  resolution.answer = Answer::discovery;
+  if (!is_tegra_)
+    is_tegra_ = !is_by_hook(ask_, survey_.mode) &&
+                (survey_.mode == Mode::csv || driver::is_tegra(options_));
+  if (!*is_tegra_) return discover_by_nvml(resolution);
+
+  const bool every_file = ask_.container.variable("NVIDIA_REQUIRE_JETPACK") == "csv-mounts=all";
+  if (!survey_.tegra)
+    survey_.tegra =
+        driver::discover_tegra({.files = driver::csv_files(config_.csv_mount_spec_path, every_file),
+                                .compat_folder = config_.csv_compat_container_root},
+                               options_, survey_.programs.edit_settings);
+  if (const std::string& id = resolution.request.name.device; id != "none")
+    survey_.tegra->nodes_of(id);
+}
+
+void Resolver::discover_by_nvml(Resolution& resolution) {
+  const std::string& id = resolution.request.name.device;
+  Strings warnings;
+  Footprint footprint;
+  for (const driver::Device& device : driver::select_devices(host(), id, warnings))
+    for (const driver::Node& node : resolution.devices.emplace_back(describe(device)).nodes)
+      add_to(footprint, node.device);
+  resolution.footprint = std::move(footprint);
+  for (const std::string& warning : warnings) resolution.notes.warning(warning);
+}
+
+// This is the last resort for a UUID under the management kind. A spec of a kind that it falls back
+// to has the last word on which GPUs there are, and so has the management kind's own.
+bool Resolver::may_discover(const cdi::QualifiedName& name) {
+  const cdi::Registry& registry = survey_.spec_files.registry;
+  if (!is_management_uuid(name) || has_fallback_spec(registry) ||
+      !driver::Procfs{options_}.driver_version())
+    return false;
+  Strings warnings;
+  const driver::Device device = driver::select_devices(host(), name.device, warnings).at(0);
+  const auto files = registry.winning_files(name.kind);
+  Strings offered;
+  for (const cdi::SpecFile* file : files)
+    for (const cdi::Device& entry : file->spec.devices)
+      for (const cdi::DeviceNode& node : nodes_in({{file, &entry}}))
+        if (node.permissions != "none") offered.push_back(node.path);
+  return files.empty() || std::ranges::all_of(table_->device_nodes(device), [&](const auto& node) {
+           return contains(offered, node.device.path);
+         });
+}
+
+// Finds the GPUs, MIG instances and IMEX channels that a spec's nodes give access to.
+void Resolver::find_devices_behind(Resolution& resolution, const DeviceNodes& nodes) {
+  driver::Host& host = this->host();
+  std::set<std::pair<std::string, std::int64_t>> present;  // It holds folders and minors.
+  for (const cdi::DeviceNode& written : nodes) {
+    if (written.permissions == "none" ||
+        !(is_gpu_node(written.path) || written.path.starts_with(driver::caps_folder)))
+      continue;
+    const cdi::DeviceNode node = cdi::complete_from_host(written);
+    if (node.path.starts_with(driver::imex_folder))
+      resolution.imex_nodes.push_back(table_->imex_channel(static_cast<unsigned>(node.minor)));
+    if (node.major == driver::fixed_major || !is_gpu_node(node.path))
+      present.emplace(parent_path(node.path), node.minor);
+  }
+
+  const auto is_present = [&](const driver::Node& node) {
+    return present.contains({parent_path(node.device.path), node.device.minor});
+  };
+  for (const auto& [folder, minor] : present) {
+    if (folder != "/dev") continue;
+    const driver::Gpu gpu = driver::gpu_with_minor(host, static_cast<unsigned>(minor));
+    const std::size_t before = resolution.devices.size();
+    for (const driver::MigInstance instance : host.procfs().mig_instances(gpu.minor))
+      if (std::ranges::all_of(table_->device_nodes({gpu, instance}), is_present))
+        resolution.devices.push_back(describe({gpu, instance}));
+    if (resolution.devices.size() == before) resolution.devices.push_back(describe({gpu}));
+  }
+}
+
+void Resolver::resolve_in_spec_files(Resolution& resolution) {
+  const Request& request = resolution.request;
+  const auto [lookup, is_usable] = look_up(request.name, survey_.spec_files.registry);
+  if (!is_usable) {
+    if (!lookup.winning.empty() || !may_discover(request.name)) return;
+    resolution.notes.info(
+        fmt::format("no spec has {}, so it is discovered live", printable(request.id)));
+    return discover(resolution);
+  }
+
+  resolution.answer = Answer::spec_files;
+  resolution.footprint = footprint_in(lookup.winning);
+  const auto& [file, device] = lookup.winning[0];
+  resolution.notes.info(
+      fmt::format("{} is {} in {}{}", printable(request.id),
+                  device ? file->spec.kind + "=" + device->name : "the top-level edits",
+                  files_of(lookup.winning),
+                  lookup.shadowed.empty() ? "" : ", which shadows " + files_of(lookup.shadowed)));
+  // A hook takes only the devices from a spec, and finds the driver's files itself.
+  if (ask_.injector == Injector::hook)
+    return find_devices_behind(resolution, nodes_in(lookup.winning));
+
+  DeviceNodes nodes;
+  for (const cdi::Definition& definition : lookup.winning)
+    for (const cdi::Edits* edits : edits_of(definition)) {
+      if (!spec_parts_.contains(edits))
+        spec_parts_.emplace(edits,
+                            std::make_shared<SpecPart>(reconcile_with_host(
+                                *definition.file, *edits, options_, chores_.driver_to_load)));
+      const auto& part = spec_parts_.at(edits);
+      resolution.spec_parts.push_back(part);
+      append(nodes, part->edits.device_nodes);
+    }
+  // Checking requirements takes NVML, which spec files otherwise do without.
+  if (config_.enforce_requirements && !ask_.requirements.empty() &&
+      std::ranges::any_of(nodes, is_gpu_node, &cdi::DeviceNode::path))
+    find_devices_behind(resolution, nodes);
+}
+
+Resolution Resolver::resolve(const Request& request) {
+  Resolution resolution{request};
+  const bool is_live = request.name.kind == live_kind;
+  try {
+    if (ask_.injector == Injector::hook && survey_.mode == Mode::csv)
+      throw Error{
+          "invoking the NVIDIA Container Runtime Hook directly (e.g. specifying the docker "
+          "--gpus flag) is not supported in csv mode",
+          Remedy{"use the NVIDIA Container Runtime (e.g. specify the --runtime=nvidia flag) "
+                 "instead"}};
+    if (survey_.mode == Mode::legacy && !is_live)
+      throw Error{fmt::format("device error: {}: unknown device: legacy mode takes no CDI names",
+                              printable(request.id)),
+                  Remedy{"ask for an index or a UUID, or use mode auto or cdi"}};
+    if (ask_.injector == Injector::hook && !is_nvidia_kind(request.name.kind))
+      throw Error{fmt::format("device error: {}: the prestart hook gives only NVIDIA's devices",
+                              printable(request.name.str())),
+                  Remedy{"use nvidia-container-runtime, or the engine's own CDI support"}};
+    if (is_live && request.name.device == "none") resolution.footprint.emplace();
+    is_live ? discover(resolution) : resolve_in_spec_files(resolution);
+  } catch (const Error& error) {
+    resolution.fault = error;
+  }
+  return resolution;
+}
+
+std::optional<Footprint> Resolver::footprint_of(const cdi::QualifiedName& name) {
+  if (const SpecMatch match = look_up(name, survey_.spec_files.registry); match.is_usable)
+    return footprint_in(match.lookup.winning);
+  if (!driver::Procfs{options_}.driver_version()) return std::nullopt;
+  return result_of([&] {
+           Resolution resolution{{.name = name}};
+           discover_by_nvml(resolution);
+           return resolution.footprint;
+         })
+      .value;
+}
+
+Footprint Resolver::known_footprint_of(const Requests& requests) const {
+  Footprint footprint;
+  for (const Request& request : requests)
+    if (const SpecMatch match = look_up(request.name, survey_.spec_files.registry); match.is_usable)
+      footprint.merge(footprint_in(match.lookup.winning));
+  if (!footprint.empty() || config_.mode == Mode::cdi) return footprint;
+  try {
+    driver::Host host{options_};
+    Strings warnings;
+    for (const Request& request : host.has_cached_nvml() ? requests : Requests{})
+      if (!driver::is_mig_id(request.name.device))
+        for (const driver::Device& device : select_devices(host, request.name.device, warnings))
+          footprint.insert(fmt::format("/dev/nvidia{}", device.gpu.minor));
+  } catch (const Error&) {
+    return {};
+  }
+  return footprint;
+}
+
+}  // namespace nvshim::survey

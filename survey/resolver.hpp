@@ -1,0 +1,48 @@
+// Finding what a request stands for on this host, in spec files or by discovery.
+#pragma once
+
+#include "survey/survey.hpp"
+
+namespace nvshim::survey {
+
+// The driver is read when a request first needs it, and only once.
+class Resolver {
+ public:
+  // `survey` has the mode and the spec files. It gains what is found of the driver.
+  Resolver(const planner::Ask& ask, const config::Config& config, driver::NvmlUse nvml_use,
+           planner::Survey& survey, Chores& chores);
+
+  planner::Resolution resolve(const planner::Request& request);
+  // Looks a name up in the spec files, and failing that asks the driver for the same id.
+  std::optional<planner::Footprint> footprint_of(const cdi::QualifiedName& name);
+  // Returns what can be told of the requests without opening a GPU. It never fails.
+  planner::Footprint known_footprint_of(const planner::Requests& requests) const;
+
+  const driver::Options& options() const { return options_; }
+  const auto& spec_parts() const { return spec_parts_; }
+  // Records what NVML has said. Call it after the last request.
+  void finish();
+
+ private:
+  void discover(planner::Resolution& resolution);
+  void discover_by_nvml(planner::Resolution& resolution);
+  void resolve_in_spec_files(planner::Resolution& resolution);
+  void find_devices_behind(planner::Resolution& resolution,
+                           const std::vector<cdi::DeviceNode>& nodes);
+  bool may_discover(const cdi::QualifiedName& name);
+  planner::LiveDevice describe(const driver::Device& device);
+  driver::Host& host();
+
+  const planner::Ask& ask_;
+  const config::Config& config_;
+  driver::NvmlUse nvml_use_;
+  planner::Survey& survey_;
+  Chores& chores_;
+  driver::Options options_;
+  std::optional<driver::Host> host_;
+  std::optional<driver::NodeTable> table_;
+  std::optional<bool> is_tegra_;
+  std::map<const cdi::Edits*, std::shared_ptr<const planner::SpecPart>> spec_parts_;
+};
+
+}  // namespace nvshim::survey

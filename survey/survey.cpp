@@ -1,0 +1,165 @@
+#include "survey/survey.hpp"
+
+#include <unistd.h>
+
+#include "common/files.hpp"
+#include "common/process.hpp"
+#include "planner/nvidia.hpp"
+#include "survey/kubelet.hpp"
+#include "survey/resolver.hpp"
+
+namespace nvshim::survey {
+namespace {
+
+using namespace planner;
+using config::Config;
+
+void settle_mode(Survey& survey, const Ask& ask, const Config& config) {
+  if (survey.mode != Mode::automatic || ask.requests.empty()) return;
+  const bool is_tegra = driver::is_tegra(driver::options_of(config));
+  survey.mode = is_tegra                         ? Mode::csv
+                : ask.injector == Injector::hook ? Mode::legacy
+                                                 : Mode::jit_cdi;
+  survey.mode_reason = is_tegra ? "this is a Tegra board" : "it is auto's choice for bare ids";
+}
+
+Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_hook) {
+  const Config& config = loaded.config;
+  Programs programs{driver::edit_settings_of(config)};
+  programs.cdi_hook_is_ours =
+      programs.edit_settings.hook_program == join_path(parent_path(own_path()), "nvidia-cdi-hook");
+  if (!needs_prestart_hook) return programs;
+
+  const std::string name = config.hook_path.empty() ? Config{}.hook_path : config.hook_path;
+  if (const auto found = find_helper(name))
+    programs.prestart_hook.value = absolute_path(*found);
+  else
+    programs.prestart_hook.fault = Error{
+        fmt::format("the prestart hook {} is not installed", printable(name)),
+        Remedy{"install it beside the runtime, or correct nvidia-container-runtime-hook.path"}};
+  programs.config_path = absolute_path(loaded.path);
+  programs.runs_as_root = ::geteuid() == 0;
+  programs.hook_environment = {"PATH=" + join(program_folders(), ":")};
+  if (const std::string folder = environment_variable("XDG_RUNTIME_DIR");
+      !folder.empty() && is_rootless())
+    programs.hook_environment.push_back("XDG_RUNTIME_DIR=" + folder);
+  return programs;
+}
+
+// Resolves an allocated device under the name that `kind` has for it. A spec may know it only by
+// its index, and is then matched by its nodes.
+Resolution resolve_allocated(Resolver& resolver, const cdi::Registry& registry,
+                             const std::string& kind, const std::string& id) {
+  Resolution resolution = resolver.resolve({.id = id, .name = {kind, id}});
+  if (resolution.footprint || kind == live_kind) return resolution;
+  resolution.footprint = resolver.footprint_of({std::string{management_kind}, id});
+  if (resolution.footprint && kind != management_kind)
+    for (const std::string& name : registry.device_names(kind))
+      if (registry.find({kind, name}).resolved() &&
+          resolver.footprint_of({kind, name}) == resolution.footprint)
+        return resolver.resolve({.id = name, .name = {kind, name}});
+  return resolution;
+}
+
+void resolve_within_allocation(Survey& survey, const Ask& ask, Resolver& resolver) {
+  Allocation& allocation = survey.allocation->value;
+  for (const Request& request : ask.requests) {
+    const auto& [kind, device] = request.name;
+    // With nothing allocated no GPU can be granted, so the driver is not woken to find one.
+    if (is_nvidia_kind(kind) && allocation.ids.empty() && device != "none") {
+      survey.resolutions.push_back({request});
+      continue;
+    }
+    Resolution& resolution = survey.resolutions.emplace_back(resolver.resolve(request));
+    const bool is_the_only_gpu = kind == live_kind && (survey.tegra || survey.mode == Mode::csv);
+    if (!is_nvidia_kind(kind) || is_the_only_gpu || allocation.ids.empty()) continue;
+    // A name for the pod's own GPU that does not resolve is then granted, and the error says why.
+    if (!resolution.footprint && kind != live_kind)
+      resolution.footprint = resolver.footprint_of(request.name);
+    const bool names_a_device = resolution.footprint && !resolution.footprint->empty();
+    if ((names_a_device || names_all_gpus(request.name)) && !allocation.by_kind.contains(kind))
+      for (const std::string& id : allocation.ids)
+        allocation.by_kind[kind].push_back(
+            resolve_allocated(resolver, survey.spec_files.registry, kind, id));
+  }
+}
+
+// Mounts come parents first, so the last one that holds a path is the one that counts.
+void note_blocking_volume(Survey& survey, const Container& container, const std::string& path) {
+  if (!driver::is_loader_configuration(path)) return;
+  const oci::Mount* volume = nullptr;
+  for (const oci::Mount& candidate : container.mounts)
+    if (path.starts_with(clean_path(candidate.destination) + "/")) volume = &candidate;
+  if (volume && contains(volume->options, "ro") &&
+      !exists(volume->source + path.substr(clean_path(volume->destination).size())))
+    survey.blocking_volumes[path] = volume->destination;
+}
+
+void find_blocking_volumes(Survey& survey, const Container& container, const Resolver& resolver) {
+  for (const auto& [recorded, part] : resolver.spec_parts())
+    for (const cdi::Mount& mount : part->edits.mounts)
+      note_blocking_volume(survey, container, mount.container_path);
+  if (survey.tegra)
+    for (const cdi::Mount& mount : survey.tegra->driver.mounts)
+      note_blocking_volume(survey, container, mount.container_path);
+  if (survey.driver)
+    for (const driver::File& file : survey.driver->installation.files)
+      note_blocking_volume(survey, container, file.container_path);
+}
+
+Strings find_misnamed_specs(const Strings& spec_dirs) {
+  Strings paths;
+  for (const std::string& folder : spec_dirs)
+    for (const std::string& name : result_of([&] { return list_folder(folder); }).value)
+      if (name.ends_with(".yml")) paths.push_back(join_path(folder, name));
+  return paths;
+}
+
+}  // namespace
+
+Findings take_survey(const Ask& ask, const config::LoadedConfig& loaded, driver::NvmlUse nvml_use) {
+  const Config& config = loaded.config;
+  Findings findings{.survey = {.mode = ask.mode, .mode_reason = ask.mode_reason}};
+  Survey& survey = findings.survey;
+  if (ask.requests.empty() && is_injected(ask.container))
+    for (const oci::Mount& mount : ask.container.mounts)
+      if (mounts_driver_library(mount) && mount.source.starts_with('/') && !exists(mount.source))
+        survey.vanished_libraries.push_back(mount.source);
+  if (ask.requests.empty() && ask.superseded.empty() && !ask.config_fault) return findings;
+
+  // The driver's own pod may ask for GPUs, and must start before there are any.
+  survey.is_waiting_for_driver =
+      config.forward_without_driver && !driver::Procfs{driver::options_of(config)}.driver_version();
+  if (survey.is_waiting_for_driver || ask.config_fault) return findings;
+
+  settle_mode(survey, ask, config);
+  const auto is_live = [](const Request& request) { return request.name.kind == live_kind; };
+  if (!ask.superseded.empty() || !std::ranges::all_of(ask.requests, is_live))
+    survey.spec_files.registry = cdi::Registry::scan(config.spec_dirs);
+  survey.programs =
+      find_programs(loaded, survey.mode == Mode::legacy && ask.injector == Injector::runtime);
+
+  Resolver resolver{ask, config, nvml_use, survey, findings.chores};
+  if (!ask.superseded.empty())
+    survey.superseded_footprint = resolver.known_footprint_of(ask.superseded);
+  if (is_held_to_allocation(ask, config)) {
+    survey.allocation =
+        result_of([&] { return Allocation{read_allocation(config.kubelet_checkpoint, *ask.pod)}; });
+    resolve_within_allocation(survey, ask, resolver);
+  } else {
+    for (const Request& request : ask.requests)
+      survey.resolutions.push_back(resolver.resolve(request));
+  }
+  resolver.finish();
+
+  if (std::ranges::count(survey.resolutions, Resolution::Answer::none, &Resolution::answer) > 0)
+    survey.spec_files.misnamed = find_misnamed_specs(config.spec_dirs);
+  if (survey.driver || survey.tegra)
+    for (const driver::Companion& companion : ask.companions)
+      survey.companions[companion.variable] =
+          driver::companion_edits(companion, resolver.options(), survey.programs.edit_settings);
+  find_blocking_volumes(survey, ask.container, resolver);
+  return findings;
+}
+
+}  // namespace nvshim::survey
