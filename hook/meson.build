@@ -7,6 +7,7 @@ hook_sources = files(
   'rootfs/confinement.cpp', 'rootfs/entering.cpp', 'rootfs/executor.cpp',
   'rootfs/file_changes.cpp', 'rootfs/mounts.cpp')
 all_sources += hook_sources
+# Under -Os, the scan of an image's libraries takes a seventh longer.
 hook_lib = static_library('hook', custom_target(input: hook_sources, kwargs: unity),
-  dependencies: hook_deps, override_options: optimize_for_size)
+  dependencies: hook_deps)
 hook_dep = declare_dependency(link_with: hook_lib, dependencies: hook_deps)

@@ -187,8 +187,13 @@ void update_library_cache(Mounts& container, const Strings& folders) {
       append_new(cleaned, clean_path(folder));
     }
     const ConfinedRoot& root = container.root();
-    AllowedChanges allowed{loader_config_files(),
-                           [&](const FileChange& link) { return is_library_link(root, link); }};
+    std::pair<std::string, Fd> last_folder;  // Links come folder by folder.
+    AllowedChanges allowed{loader_config_files()};
+    allowed.allows_link = [&](const FileChange& link) {
+      if (const std::string path = parent_path(link.path); path != last_folder.first)
+        last_folder = {path, root.find(path)};
+      return is_library_link(last_folder.second, link);
+    };
     allowed.files.emplace_back(cache_file);
     change_files(container, "reading the image's libraries", allowed,
                  [&](Attempt attempt) { return plan_update(root, cleaned, attempt); });

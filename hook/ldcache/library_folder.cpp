@@ -160,18 +160,16 @@ class Scanner {
     if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
     Item& made = items_.emplace_back(Item{std::string{name}});
     by_name_.emplace(made.name, &made);
-    made.is_driver = is_driver_library(opened_, made.name);
 
-    // A link's target is mostly a file, so asking for its status first saves a readlink.
-    if (links > 0) {
-      made.status = status_in(opened_, made.name);
-      if (!S_ISLNK(made.status.st_mode)) return made;
-      made.status = {};
-    }
-    const auto target = read_link(opened_.get(), made.name);
+    // A link's target is mostly a file, and most other names are links. Each is tried as that
+    // first.
+    auto target = links == 0 ? read_link(opened_.get(), made.name) : std::nullopt;
+    const struct stat own = target ? made.status : status_in(opened_, made.name);
+    if (S_ISLNK(own.st_mode)) target = read_link(opened_.get(), made.name);
     made.is_link = target.has_value();
     if (!target) {
-      made.status = status_in(opened_, made.name);
+      made.status = own;
+      made.is_driver = has_contents(made) && is_driver_library(opened_, made.name);
     } else if (links < max_links && stays_here(*target)) {
       made.next = &item(base_name(*target), links + 1);
     } else {
@@ -295,8 +293,7 @@ FolderScan scan_folder(const ConfinedRoot& root, const LibraryFolder& folder,
 
 // The image's ld.so.conf may name any folder, so a list of folders would rule nothing out. What
 // counts is that the link leads to a library beside it, and destroys no other kind of file.
-bool is_library_link(const ConfinedRoot& root, const FileChange& link) {
-  const Fd folder = root.find(parent_path(link.path));
+bool is_library_link(const Fd& folder, const FileChange& link) {
   const std::string name = base_name(link.path);
   const std::string& target = link.contents;
   if (contains(target, '/') || contains(target + name, '\0') || !looks_like_library(target) ||

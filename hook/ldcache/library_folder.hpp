@@ -36,7 +36,7 @@ struct FolderScan {
 FolderScan scan_folder(const ConfinedRoot& root, const LibraryFolder& folder,
                        const CachedLibraries& cached, Attempt attempt);
 
-// Whether a scan could have planned this link. It opens no file, so the parent may call it.
-bool is_library_link(const ConfinedRoot& root, const FileChange& link);
+// Whether a scan of `folder` could have planned this link. It reads no file, so a parent may ask.
+bool is_library_link(const Fd& folder, const FileChange& link);
 
 }  // namespace nvshim::hook

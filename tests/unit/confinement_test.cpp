@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "common/paths.hpp"
 #include "hook/ldcache/library_folder.hpp"
 #include "hook/rootfs/file_changes.hpp"
 #include "tests/unit/test_image.hpp"
@@ -108,7 +109,8 @@ TEST_CASE("the cache's plan is offered only links to a library in the same folde
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
-    CHECK(is_library_link(image.root, {Kind::link, c.path, c.target}) == c.allowed);
+    CHECK(is_library_link(image.root.find(parent_path(c.path)), {Kind::link, c.path, c.target}) ==
+          c.allowed);
   }
 }
 
