@@ -140,8 +140,8 @@ operators_root() {
   for root in "[$CRI]\nsandbox_image = [1]" 'imports = ["/absent.toml"]' "[$CRI.containerd]\ndefault_runtime_name = 'gone'" 'x ='; do
     printf 'version = 2\n%b\n' "$root" >"$ROOT"
     original=$(snapshot /etc/containerd)
-    run register containerd
-    fails_with /etc/containerd
+    run -1 register containerd
+    [[ $output == *"nothing was changed"* || $output == *"$ROOT"* ]]
     equals "$(snapshot /etc/containerd)" "$original"
   done
 }
