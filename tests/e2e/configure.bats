@@ -137,11 +137,12 @@ operators_root() {
 }
 
 @test "what containerd would refuse is not written" {
-  for root in "[$CRI]\nsandbox_image = [1]" 'imports = ["/absent.toml"]' "[$CRI.containerd]\ndefault_runtime_name = 'gone'" 'x ='; do
-    printf 'version = 2\n%b\n' "$root" >"$ROOT"
+  for case in "[$CRI]\nsandbox_image = [1]|containerd exited with status 1" 'imports = ["/absent.toml"]|/absent.toml is imported' \
+    "[$CRI.containerd]\ndefault_runtime_name = 'gone'|gone" "x =|$ROOT"; do
+    printf 'version = 2\n%b\n' "${case%|*}" >"$ROOT"
     original=$(snapshot /etc/containerd)
-    run -1 register containerd
-    [[ $output == *"nothing was changed"* || $output == *"$ROOT"* ]]
+    run register containerd
+    fails_with "${case#*|}"
     equals "$(snapshot /etc/containerd)" "$original"
   done
 }
