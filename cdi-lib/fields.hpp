@@ -12,8 +12,7 @@ namespace nvshim::cdi {
 template <typename Struct>
 inline constexpr std::tuple<> fields;
 template <typename Struct>
-concept Mapping = std::tuple_size_v<decltype(fields<Struct>)> >
-0;
+concept Mapping = (std::tuple_size_v<decltype(fields<Struct>)> != 0);
 
 template <>
 inline constexpr std::tuple fields<DeviceNode>{std::pair{"path", &DeviceNode::path},

@@ -117,13 +117,8 @@ Spec parse_spec(std::string_view text) {
 
 Spec load_spec(const std::string& path) {
   const std::string text = read_file(path, max_document_size);
-  try {
-    return parse_spec(text);
-  } catch (Error& error) {
-    error.add_context("{}", printable(path));
-    error.suggest("correct the file, or generate it again");
-    throw;
-  }
+  return with_context(printable(path), Remedy{"correct the file, or generate it again"},
+                      [&] { return parse_spec(text); });
 }
 
 }  // namespace nvshim::cdi

@@ -61,7 +61,6 @@ class Registry {
   Strings rejected_paths_;
 };
 
-// A contribution is a set of edits, with the file that it came from.
 struct Contribution {
   const SpecFile* file = nullptr;
   Edits edits;

@@ -144,19 +144,15 @@ void validate(const Spec& spec) {
   if (spec.devices.empty()) throw Error{"there are no devices"};
 
   std::set<std::string_view> names;
-  for (const Device& device : spec.devices) {
-    try {
+  for (const Device& device : spec.devices)
+    with_context("device " + printable(device.name), {}, [&] {
       if (!is_valid_device_name(device.name))
         throw Error{"a name is letters and digits, with _ - . or : between them"};
       if (!names.insert(device.name).second) throw Error{"the name is repeated"};
       if (device.edits.empty()) throw Error{"containerEdits is empty"};
       validate_annotations(device.annotations);
       validate_edits(device.edits);
-    } catch (Error& error) {
-      error.add_context("device {}", printable(device.name));
-      throw;
-    }
-  }
+    });
 }
 
 }  // namespace nvshim::cdi

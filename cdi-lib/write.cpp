@@ -7,7 +7,6 @@
 #include "cdi-lib/validate.hpp"
 #include "cdi-lib/yaml_reader.hpp"
 #include "common/error.hpp"
-#include "common/escapes.hpp"
 
 namespace nvshim::cdi {
 namespace {

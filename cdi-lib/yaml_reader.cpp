@@ -78,19 +78,17 @@ class Reader {
     yaml_parser_delete(&parser_);
   }
 
-  Json read_document() {
-    try {
-      advance();  // to the start of the stream
-      if (advance() == YAML_STREAM_END_EVENT) return nullptr;
-      advance();
-      Json document = read_node(0).value;
-      advance();  // to the end of the document, or to what is wrong after its last node
-      return document;
-    } catch (Error& error) {
-      const yaml_mark_t& mark = parser_.problem ? parser_.problem_mark : event_.start_mark;
-      error.add_context("line {}", mark.line + 1);
-      throw;
-    }
+  Json read_document() try {
+    advance();  // to the start of the stream
+    if (advance() == YAML_STREAM_END_EVENT) return nullptr;
+    advance();
+    Json document = read_node(0).value;
+    advance();  // to the end of the document, or to what is wrong after its last node
+    return document;
+  } catch (Error& error) {
+    const yaml_mark_t& mark = parser_.problem ? parser_.problem_mark : event_.start_mark;
+    error.add_context("line {}", mark.line + 1);
+    throw;
   }
 
  private:

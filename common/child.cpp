@@ -23,21 +23,16 @@ constexpr std::size_t max_output = 64 * mebibyte;
 // The child exits with this status after writing an exception's message to its second pipe.
 constexpr int exception_status = 125;
 
-struct Pipe {
-  Fd read_end;
-  Fd write_end;
-};
-
-Pipe make_pipe() {
+// The end to read comes first.
+std::pair<Fd, Fd> make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) < 0) throw_errno("creating a pipe");
   return {Fd{ends[0]}, Fd{ends[1]}};
 }
 
 // Reads both pipes until they close. Returns false if the deadline or the size limit comes first.
-bool drain(const Pipe& output, const Pipe& errors, Clock::time_point deadline, Outcome& into) {
-  std::array<pollfd, 2> pipes{
-      {{output.read_end.get(), POLLIN, 0}, {errors.read_end.get(), POLLIN, 0}}};
+bool drain(const Fd& output, const Fd& errors, Clock::time_point deadline, Outcome& into) {
+  std::array<pollfd, 2> pipes{{{output.get(), POLLIN, 0}, {errors.get(), POLLIN, 0}}};
   std::array<char, 16384> buffer{};
   while (pipes[0].fd >= 0 || pipes[1].fd >= 0) {
     const auto left = (deadline - Clock::now()) / std::chrono::milliseconds{1};
@@ -66,15 +61,10 @@ std::optional<int> reap(pid_t child, Clock::time_point deadline) {
   }
 }
 
-struct ChildResult {
-  Outcome outcome;
-  bool threw = false;
-};
-
-ChildResult fork_and_collect(std::chrono::seconds time_allowed,
-                             const std::function<void(const Fd& output, const Fd& errors)>& body) {
-  Pipe output = make_pipe();
-  Pipe errors = make_pipe();
+Outcome fork_and_collect(std::chrono::seconds time_allowed,
+                         const std::function<void(const Fd& output, const Fd& errors)>& body) {
+  auto [output, childs_output] = make_pipe();
+  auto [errors, childs_errors] = make_pipe();
   // If our parent left SIGCHLD ignored, the child's status would be lost.
   std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = ::fork();
@@ -82,50 +72,49 @@ ChildResult fork_and_collect(std::chrono::seconds time_allowed,
   if (child == 0) {
     try {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      body(output.write_end, errors.write_end);
+      body(childs_output, childs_errors);
       ::_exit(0);
     } catch (const std::exception& error) {
       [[maybe_unused]] const auto written =
-          ::write(errors.write_end.get(), error.what(), std::strlen(error.what()));
+          ::write(childs_errors.get(), error.what(), std::strlen(error.what()));
       ::_exit(exception_status);
     }
   }
-  output.write_end = Fd{};
-  errors.write_end = Fd{};
+  childs_output = Fd{};
+  childs_errors = Fd{};
 
-  ChildResult result;
+  Outcome outcome;
   const Clock::time_point deadline = Clock::now() + time_allowed;
   const auto status =
-      drain(output, errors, deadline, result.outcome) ? reap(child, deadline) : std::nullopt;
-  std::string& failure = result.outcome.failure;
+      drain(output, errors, deadline, outcome) ? reap(child, deadline) : std::nullopt;
   if (!status) {
-    failure = Clock::now() + std::chrono::milliseconds{1} < deadline
-                  ? "printed too much"
-                  : fmt::format("did not finish within {} s", time_allowed.count());
+    outcome.failure = Clock::now() + std::chrono::milliseconds{1} < deadline
+                          ? "printed too much"
+                          : fmt::format("did not finish within {} s", time_allowed.count());
     ::kill(child, SIGKILL);
     reap(child, Clock::now() + std::chrono::seconds{1});
   } else if (WIFSIGNALED(*status)) {
-    failure = fmt::format("terminated with signal {}", WTERMSIG(*status));
+    outcome.failure = fmt::format("terminated with signal {}", WTERMSIG(*status));
   } else if (*status != 0) {
-    failure = fmt::format("exited with status {}", WEXITSTATUS(*status));
-    result.threw = WEXITSTATUS(*status) == exception_status;
+    outcome.exit_status = WEXITSTATUS(*status);
+    outcome.failure = fmt::format("exited with status {}", outcome.exit_status);
   }
-  return result;
+  return outcome;
 }
 
 }  // namespace
 
 std::string run_in_child(const std::string& name, std::chrono::seconds deadline,
                          const std::function<std::string()>& work) {
-  ChildResult result = fork_and_collect(
+  Outcome outcome = fork_and_collect(
       deadline, [&](const Fd& output, const Fd&) { write_all(output.get(), work(), "a pipe"); });
-  if (result.threw) throw Error{result.outcome.errors};
-  if (!result.outcome.failure.empty()) throw Error{name + " " + result.outcome.failure};
-  return std::move(result.outcome.output);
+  if (outcome.exit_status == exception_status) throw Error{outcome.errors};
+  if (!outcome.failure.empty()) throw Error{name + " " + outcome.failure};
+  return std::move(outcome.output);
 }
 
 Outcome run_program(const Command& command) {
-  const auto body = [&](const Fd& output, const Fd& errors) {
+  return fork_and_collect(command.deadline, [&](const Fd& output, const Fd& errors) {
     const Fd nothing{::open("/dev/null", O_RDONLY | O_CLOEXEC)};
     ::dup2(nothing.get(), STDIN_FILENO);
     ::dup2(output.get(), STDOUT_FILENO);
@@ -134,8 +123,7 @@ Outcome run_program(const Command& command) {
     // A change of user clears the death signal, and a hanging program would outlive us.
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     exec(command.path, command.arguments, &command.environment);
-  };
-  return fork_and_collect(command.deadline, body).outcome;
+  });
 }
 
 }  // namespace nvshim

@@ -26,6 +26,7 @@ struct Outcome {
   std::string output;
   std::string errors;
   std::string failure;  // is empty on success, or reads like "exited with status 1"
+  int exit_status = 0;
 };
 
 // Runs a program with no input and collects what it prints. It is killed at the deadline.

@@ -127,8 +127,7 @@ void read_option(const Strings& words, std::size_t& at, std::vector<Level>& leve
   const auto [typed, attached] = cut(word, "=").value_or(std::pair{std::string_view{word}, ""});
   const std::string name{typed.substr(typed.starts_with("--") ? 2 : 1)};
   Level& owner = owner_of(name, levels);
-  // A hook may get hundreds of --link options, so Boost reads each spelling once, without its
-  // value.
+  // A hook may get hundreds of --link options, so Boost reads each spelling only once.
   const std::string spelled = word.substr(0, word.size() - attached.size());
   std::vector<po::option>& found = level.parsed_words[spelled];
   if (found.empty())
@@ -295,17 +294,12 @@ int dispatch(const Command& program, const Strings& arguments) {
   return run(levels.back(), args);
 }
 
-int run_main(const Command& program, int argc, char** argv, int status_for_usage) {
-  try {
-    log::add_sink({log::Sink::Kind::standard_error, first_name(program.names)});
-    return dispatch(program, {argv + std::min(argc, 1), argv + argc});
-  } catch (const UsageError& error) {
-    log::error(error.what());
-    return status_for_usage;
-  } catch (const std::exception& error) {
-    log::error(error.what());
-    return 1;
-  }
+int run_main(const Command& program, int argc, char** argv, int status_for_usage) try {
+  log::add_sink({log::Sink::Kind::standard_error, first_name(program.names)});
+  return dispatch(program, {argv + std::min(argc, 1), argv + argc});
+} catch (const std::exception& error) {
+  log::error(error.what());
+  return dynamic_cast<const UsageError*>(&error) ? status_for_usage : 1;
 }
 
 void print(std::string_view text) { write_all(STDOUT_FILENO, text, "stdout"); }

@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include <climits>
-#include <functional>
 
 #include "common/error.hpp"
 #include "common/paths.hpp"
@@ -20,10 +19,6 @@ constexpr std::size_t max_depth = 256;  // each level of a walk holds a descript
 Fd fail_with_errno(int error_number) {
   errno = error_number;
   return Fd{};
-}
-
-Fd open_entry(const Fd& folder, const std::string& name) {
-  return Fd{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
 }
 
 // Resolves one name at a time, without letting the kernel follow a link or "..". Going up means
@@ -52,10 +47,10 @@ Fd walk(const Fd& root, const std::string& path, Strings& names,
       create(folder, name);
       next = open_entry(folder, name);
     }
-    struct stat status {};
-    if (!next || ::fstat(next.get(), &status) < 0) return fail_with_errno(errno);
-    if (!S_ISLNK(status.st_mode)) {
-      if (!pending.empty() && !S_ISDIR(status.st_mode)) return fail_with_errno(ENOTDIR);
+    const mode_t mode = next ? stat_of(next).st_mode : 0;
+    if (mode == 0) return fail_with_errno(errno);
+    if (!S_ISLNK(mode)) {
+      if (!pending.empty() && !S_ISDIR(mode)) return fail_with_errno(ENOTDIR);
       if (opened.size() > max_depth) return fail_with_errno(ENAMETOOLONG);
       opened.push_back(std::move(next));
       names.push_back(name);
@@ -75,11 +70,6 @@ Fd walk(const Fd& root, const std::string& path, Strings& names,
 bool leads_nowhere(int error_number) {
   return means_absent(error_number) || error_number == ELOOP || error_number == EXDEV ||
          error_number == ENAMETOOLONG || error_number == EACCES;
-}
-
-// Opens what an O_PATH descriptor names, with no second look-up that could find something else.
-Fd reopen(const Fd& file, int flags) {
-  return Fd{::open(fmt::format("/proc/self/fd/{}", file.get()).c_str(), flags)};
 }
 
 std::string last_name(const std::string& path) {
@@ -119,8 +109,7 @@ Fd ConfinedRoot::find(const std::string& path) const {
 }
 
 std::optional<struct stat> ConfinedRoot::status(const std::string& path) const {
-  struct stat status {};
-  if (const Fd found = find(path); found && ::fstat(found.get(), &status) == 0) return status;
+  if (const Fd found = find(path)) return stat_of(found);
   return std::nullopt;
 }
 
@@ -132,28 +121,26 @@ std::optional<std::string> ConfinedRoot::real_path(const std::string& path) cons
 
 Fd ConfinedRoot::open_regular(const std::string& path) const {
   constexpr int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-  struct stat seen {};
   const Fd found = find(path);
-  if (!found || ::fstat(found.get(), &seen) < 0 || !S_ISREG(seen.st_mode)) return Fd{};
-  if (Fd file = reopen(found, flags); file || errno != ENOENT) return file;
+  if (!found || !S_ISREG(stat_of(found).st_mode)) return Fd{};
+  // Going through the descriptor avoids a second look-up, which could find something else.
+  Fd file{::open(fmt::format("/proc/self/fd/{}", found.get()).c_str(), flags)};
+  if (file || errno != ENOENT) return file;
 
   // There is no /proc, as under gVisor. Open it by name, and check that it is still that file.
   const std::string real = real_path(path).value_or("/");
   const Fd folder = find(parent_path(real));
-  Fd file{::openat(folder.get(), base_name(real).c_str(), flags | O_NOFOLLOW)};
-  struct stat opened {};
-  const bool same = file && ::fstat(file.get(), &opened) == 0 && S_ISREG(opened.st_mode) &&
-                    opened.st_ino == seen.st_ino;
-  return same ? std::move(file) : Fd{};
+  file = Fd{::openat(folder.get(), base_name(real).c_str(), flags | O_NOFOLLOW)};
+  const struct stat opened = stat_of(file);
+  return S_ISREG(opened.st_mode) && opened.st_ino == stat_of(found).st_ino ? std::move(file) : Fd{};
 }
 
 std::optional<std::string> ConfinedRoot::read(const std::string& path, std::size_t limit) const {
-  try {
-    if (const Fd file = open_regular(path)) return read_all(file.get(), limit, path);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-  return std::nullopt;
+  const auto contents = [&] {
+    const Fd file = open_regular(path);
+    return file ? std::optional{read_all(file.get(), limit, path)} : std::nullopt;
+  };
+  return result_of(contents).value;
 }
 
 Strings ConfinedRoot::list(const std::string& path, const NameFilter& wanted) const {
@@ -205,26 +192,20 @@ Fd ConfinedRoot::make_folder(const std::string& path) const {
 }
 
 void ConfinedRoot::write(const std::string& path, std::string_view contents, mode_t mode) const {
-  try {
+  with_context("cannot write " + printable(path), {}, [&] {
     const Fd folder = make_folder(parent_path(path));
     check_writable(folder, path);
     replace_file_at(folder, last_name(path), contents, mode);
-  } catch (Error& error) {
-    error.add_context("cannot write {}", printable(path));
-    throw;
-  }
+  });
 }
 
 void ConfinedRoot::link(const std::string& path, const std::string& target) const {
-  try {
+  with_context("cannot link " + printable(path), {}, [&] {
     const Fd folder = make_folder(parent_path(path));
     if (read_link(folder.get(), last_name(path)) == target) return;
     check_writable(folder, path);
     replace_link_at(folder, last_name(path), target);
-  } catch (Error& error) {
-    error.add_context("cannot link {}", printable(path));
-    throw;
-  }
+  });
 }
 
 void ConfinedRoot::remove(const std::string& path) const {

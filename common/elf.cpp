@@ -16,18 +16,13 @@ namespace {
 // This is far more than any linker's header table, dynamic section or note.
 constexpr std::size_t max_part_size = std::size_t{256} << 10;
 
-struct Elf32 {
-  using Header = Elf32_Ehdr;
-  using Segment = Elf32_Phdr;
-  using Section = Elf32_Shdr;
-  using Dynamic = Elf32_Dyn;
-};
-
-struct Elf64 {
-  using Header = Elf64_Ehdr;
-  using Segment = Elf64_Phdr;
-  using Section = Elf64_Shdr;
-  using Dynamic = Elf64_Dyn;
+template <int bits>
+struct ElfClass {
+  static constexpr int code = bits == 64 ? ELFCLASS64 : ELFCLASS32;
+  using Header = std::conditional_t<bits == 64, Elf64_Ehdr, Elf32_Ehdr>;
+  using Segment = std::conditional_t<bits == 64, Elf64_Phdr, Elf32_Phdr>;
+  using Section = std::conditional_t<bits == 64, Elf64_Shdr, Elf32_Shdr>;
+  using Dynamic = std::conditional_t<bits == 64, Elf64_Dyn, Elf32_Dyn>;
 };
 
 struct Architecture {
@@ -69,13 +64,15 @@ std::vector<Record> read_table(const Fd& file, std::uint64_t offset, std::uint64
   return table;
 }
 
-// Returns neither ELFCLASS32 nor ELFCLASS64 for a file that we cannot read.
-int class_of(const Fd& file) {
+// Returns all zeros unless the file is of that class, and in this machine's byte order.
+template <typename Elf>
+typename Elf::Header read_header(const Fd& file) {
   constexpr char order = std::endian::native == std::endian::little ? ELFDATA2LSB : ELFDATA2MSB;
-  const std::string start = read_at(file, 0, EI_NIDENT);
-  const bool readable =
-      start.size() == EI_NIDENT && start.starts_with(ELFMAG) && start[EI_DATA] == order;
-  return readable ? start[EI_CLASS] : ELFCLASSNONE;
+  for (const auto& header : read_table<typename Elf::Header>(file, 0, 1))
+    if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_ident[EI_DATA] == order &&
+        header.e_ident[EI_CLASS] == Elf::code)
+      return header;
+  return {};
 }
 
 std::string_view until_nul(std::string_view text) { return text.substr(0, text.find('\0')); }
@@ -111,8 +108,7 @@ std::uint32_t needed_isa_level(std::string_view properties, std::size_t unit) {
   return 0;
 }
 
-// Returns "" for a library without a soname, and nothing if the dynamic section is missing or
-// broken.
+// Returns "" for a library without a soname, and nothing without a sound dynamic section.
 template <typename Elf>
 std::optional<std::string> read_soname(const Fd& file,
                                        const std::vector<typename Elf::Segment>& segments) {
@@ -146,15 +142,13 @@ std::optional<std::string> read_soname(const Fd& file,
 template <typename Elf>
 std::optional<SharedLibrary> read_library(const Fd& file) {
   using Segment = typename Elf::Segment;
-  const auto headers = read_table<typename Elf::Header>(file, 0, 1);
-  if (headers.empty()) return std::nullopt;
-  const auto& header = headers.front();
+  const auto header = read_header<Elf>(file);
   if (header.e_type != ET_DYN || header.e_phentsize != sizeof(Segment)) return std::nullopt;
   const auto segments = read_table<Segment>(file, header.e_phoff, header.e_phnum);
   auto soname = read_soname<Elf>(file, segments);
   if (!soname) return std::nullopt;
 
-  SharedLibrary library{std::move(*soname), std::is_same_v<Elf, Elf64>, header.e_machine};
+  SharedLibrary library{std::move(*soname), Elf::code == ELFCLASS64, header.e_machine};
   const auto known = std::ranges::find_if(architectures, [&](const Architecture& row) {
     return row.machine == library.machine && row.is_64_bit == library.is_64_bit &&
            (header.e_flags & row.header_flag) == row.header_flag;
@@ -175,9 +169,8 @@ template <typename Elf>
 std::optional<std::string> read_note(const Fd& file, std::string_view name,
                                      std::string_view owner) {
   using Section = typename Elf::Section;
-  const auto headers = read_table<typename Elf::Header>(file, 0, 1);
-  if (headers.empty() || headers.front().e_shentsize != sizeof(Section)) return std::nullopt;
-  const auto& header = headers.front();
+  const auto header = read_header<Elf>(file);
+  if (header.e_shentsize != sizeof(Section)) return std::nullopt;
   const auto sections = read_table<Section>(file, header.e_shoff, header.e_shnum);
   if (header.e_shstrndx >= sections.size()) return std::nullopt;
 
@@ -194,18 +187,14 @@ std::optional<std::string> read_note(const Fd& file, std::string_view name,
 }  // namespace
 
 std::optional<SharedLibrary> read_shared_library(const Fd& file) {
-  const int kind = class_of(file);
-  if (kind == ELFCLASS64) return read_library<Elf64>(file);
-  if (kind == ELFCLASS32) return read_library<Elf32>(file);
-  return std::nullopt;
+  if (auto library = read_library<ElfClass<64>>(file)) return library;
+  return read_library<ElfClass<32>>(file);
 }
 
 std::optional<std::string> read_elf_note(const Fd& file, std::string_view section,
                                          std::string_view owner) {
-  const int kind = class_of(file);
-  if (kind == ELFCLASS64) return read_note<Elf64>(file, section, owner);
-  if (kind == ELFCLASS32) return read_note<Elf32>(file, section, owner);
-  return std::nullopt;
+  if (auto note = read_note<ElfClass<64>>(file, section, owner)) return note;
+  return read_note<ElfClass<32>>(file, section, owner);
 }
 
 }  // namespace nvshim

@@ -1,5 +1,4 @@
-// Reading the few facts we need from a shared library. The file may be hostile: every read is
-// bounded.
+// Reading the few facts we need from a shared library. It may be hostile, so every read is bounded.
 #pragma once
 
 #include <cstdint>

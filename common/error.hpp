@@ -3,6 +3,7 @@
 
 #include <cerrno>
 #include <exception>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -47,6 +48,37 @@ template <typename... Args>
 [[noreturn]] void throw_errno(fmt::format_string<Args...> action, Args&&... args) {
   const int error_number = errno;
   throw errno_error(error_number, fmt::format(action, std::forward<Args>(args)...));
+}
+
+// Returns what `work` does. An Error from it gains the context, and the remedy if it has none.
+template <typename Work>
+auto with_context(const std::string& context, const Remedy& remedy, Work work) try {
+  return work();
+} catch (Error& error) {
+  error.add_context("{}", context);
+  error.suggest(remedy.text);
+  throw;
+}
+
+// A failure kept as a value, for a later step that decides whether it matters.
+template <typename Value>
+struct Result {
+  Value value{};
+  std::optional<Error> fault;
+
+  const Value& or_throw() const {
+    if (fault) throw Error{*fault};
+    return value;
+  }
+};
+
+template <typename Work>
+auto result_of(Work work) -> Result<decltype(work())> {
+  try {
+    return {work()};
+  } catch (const Error& error) {
+    return {.fault = error};
+  }
 }
 
 }  // namespace nvshim

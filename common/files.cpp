@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <array>
@@ -26,43 +25,34 @@ Error too_large(const std::string& name, std::size_t limit) {
                Remedy{"check that it is the right file, and make it smaller"}};
 }
 
-struct FileOwner {
-  uid_t uid;
-  gid_t gid;
-};
-
-void set_owner(const Fd& file, FileOwner owner, const std::string& name) {
-  struct stat now {};
-  if (::fstat(file.get(), &now) == 0 && now.st_uid == owner.uid && now.st_gid == owner.gid) return;
-  if (::fchown(file.get(), owner.uid, owner.gid) < 0)
-    throw_errno("giving {} its owner {}:{}", printable(name), owner.uid, owner.gid);
+void copy_owner(const struct stat& old, const Fd& file, const std::string& name) {
+  const struct stat now = stat_of(file);
+  if (now.st_uid == old.st_uid && now.st_gid == old.st_gid) return;
+  if (::fchown(file.get(), old.st_uid, old.st_gid) < 0)
+    throw_errno("giving {} its owner {}:{}", printable(name), old.st_uid, old.st_gid);
 }
 
-struct FileAttributes {
-  mode_t mode = 0;
-  std::optional<FileOwner> owner;
-  bool durable = false;
-};
-
+// The new file takes the mode and owner of `old`, if there is one.
 void write_and_rename(const Fd& work_folder, const Fd& folder, const std::string& name,
-                      std::string_view contents, const FileAttributes& attributes) {
+                      std::string_view contents, const Replacement& how,
+                      const struct stat* old = nullptr) {
   const std::string temporary = temporary_name();
   const Fd file{::openat(work_folder.get(), temporary.c_str(),
                          O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (!file) throw_errno("creating a file beside {}", printable(name));
   try {
     write_all(file.get(), contents, name);
-    if (attributes.owner) set_owner(file, *attributes.owner, name);
-    if (::fchmod(file.get(), attributes.mode) < 0)
+    if (old) copy_owner(*old, file, name);
+    if (::fchmod(file.get(), old ? old->st_mode & 07777 : how.mode_if_new) < 0)
       throw_errno("setting the mode of {}", printable(name));
-    if (attributes.durable && ::fsync(file.get()) < 0) throw_errno("writing {}", printable(name));
+    if (how.durable && ::fsync(file.get()) < 0) throw_errno("writing {}", printable(name));
     if (::renameat(work_folder.get(), temporary.c_str(), folder.get(), name.c_str()) < 0)
       throw_errno("renaming a new file to {}", printable(name));
   } catch (...) {
     ::unlinkat(work_folder.get(), temporary.c_str(), 0);
     throw;
   }
-  if (attributes.durable) ::fsync(Fd{::openat(folder.get(), ".", O_RDONLY | O_CLOEXEC)}.get());
+  if (how.durable) ::fsync(Fd{::openat(folder.get(), ".", O_RDONLY | O_CLOEXEC)}.get());
 }
 
 }  // namespace
@@ -73,9 +63,22 @@ bool exists(const std::string& path) {
   return ::access(path.c_str(), F_OK) == 0 || !means_absent(errno);
 }
 
-bool is_folder(const std::string& path) {
+bool is_folder(const std::string& path) { return S_ISDIR(stat_of(path).st_mode); }
+
+struct stat stat_of(const std::string& path) {
   struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  ::stat(path.c_str(), &status);
+  return status;
+}
+
+struct stat stat_of(const Fd& file) {
+  struct stat status {};
+  ::fstat(file.get(), &status);
+  return status;
+}
+
+bool is_same_file(const struct stat& a, const struct stat& b) {
+  return a.st_mode != 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 std::string read_all(int fd, std::size_t limit, const std::string& name) {
@@ -109,8 +112,8 @@ void write_all(int fd, std::string_view bytes, const std::string& name) {
 std::optional<std::string> read_file_if_present(const std::string& path, std::size_t limit) {
   const Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
   if (!file && means_absent(errno)) return std::nullopt;
-  struct stat status {};
-  if (!file || ::fstat(file.get(), &status) < 0) throw_errno("opening {}", printable(path));
+  if (!file) throw_errno("opening {}", printable(path));
+  const struct stat status = stat_of(file);
   // Linking a file to /dev/null is the usual way to switch it off.
   if (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3)) return "";
   if (!S_ISREG(status.st_mode))
@@ -122,6 +125,10 @@ std::optional<std::string> read_file_if_present(const std::string& path, std::si
 std::string read_file(const std::string& path, std::size_t limit) {
   if (auto contents = read_file_if_present(path, limit)) return std::move(*contents);
   throw errno_error(ENOENT, "opening " + printable(path));
+}
+
+Fd open_entry(const Fd& folder, const std::string& name) {
+  return Fd{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
 }
 
 std::optional<std::string> read_link(int folder, const std::string& name) {
@@ -155,10 +162,10 @@ Strings list_folder(const std::string& path) {
   return list_folder(std::move(folder), path);
 }
 
-void make_folders(const std::string& path, mode_t mode) {
+void make_folders(const std::string& path) {
   if (exists(path)) return;
-  if (const std::string parent = parent_path(path); parent != path) make_folders(parent, mode);
-  if (::mkdir(path.c_str(), mode) < 0 && errno != EEXIST)
+  if (const std::string parent = parent_path(path); parent != path) make_folders(parent);
+  if (::mkdir(path.c_str(), 0755) < 0 && errno != EEXIST)
     throw_errno("creating {}", printable(path));
 }
 
@@ -170,7 +177,7 @@ std::string temporary_name() {
 
 void replace_file_at(const Fd& folder, const std::string& name, std::string_view contents,
                      mode_t mode) {
-  write_and_rename(folder, folder, name, contents, {.mode = mode});
+  write_and_rename(folder, folder, name, contents, {.mode_if_new = mode});
 }
 
 void replace_link_at(const Fd& folder, const std::string& name, const std::string& target) {
@@ -199,28 +206,25 @@ void replace_file(const std::string& path, std::string_view contents, const Repl
                   Remedy{"create its target, or remove it"}};
     target = resolved.data();
   }
-  try {
+  const Remedy remedy{"check that its folder is writable and has free space"};
+  with_context("cannot replace " + printable(path), remedy, [&] {
     if (existed && !S_ISREG(old.st_mode))
       throw Error{"it is not a regular file", Remedy{"name a file"}};
     const Fd folder{::open(parent_path(target).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
     if (!folder) throw_errno("opening its folder");
-    const FileAttributes attributes{
-        existed ? old.st_mode & 07777 : how.mode_if_new,
-        existed ? std::optional{FileOwner{old.st_uid, old.st_gid}} : std::nullopt, how.durable};
-    if (const Fd elsewhere{
-            how.work_folder.empty() ? -1 : ::open(how.work_folder.c_str(), O_PATH | O_CLOEXEC)}) {
-      try {
-        return write_and_rename(elsewhere, folder, base_name(target), contents, attributes);
-      } catch (const Error& error) {
-        if (error.error_number() != EXDEV) throw;
-      }
+    const auto write_in = [&](const Fd& work_folder) {
+      write_and_rename(work_folder, folder, base_name(target), contents, how,
+                       existed ? &old : nullptr);
+    };
+    const Fd elsewhere{
+        how.work_folder.empty() ? -1 : ::open(how.work_folder.c_str(), O_PATH | O_CLOEXEC)};
+    try {
+      if (elsewhere) return write_in(elsewhere);
+    } catch (const Error& error) {
+      if (error.error_number() != EXDEV) throw;
     }
-    write_and_rename(folder, folder, base_name(target), contents, attributes);
-  } catch (Error& error) {
-    error.add_context("cannot replace {}", printable(path));
-    error.suggest("check that its folder is writable and has free space");
-    throw;
-  }
+    write_in(folder);
+  });
 }
 
 }  // namespace nvshim

@@ -1,7 +1,7 @@
 // Reading and replacing the host's files. Never pass a path inside an image to these.
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include <functional>
 #include <optional>
@@ -13,11 +13,14 @@
 
 namespace nvshim {
 
-// Tells whether an errno says that a path does not exist.
 bool means_absent(int error_number);
 // Follows links. A path that cannot be checked counts as existing.
 bool exists(const std::string& path);
 bool is_folder(const std::string& path);
+// The result is all zeros if there is no such file, and is then the same file as no other.
+struct stat stat_of(const std::string& path);
+struct stat stat_of(const Fd& file);
+bool is_same_file(const struct stat& a, const struct stat& b);
 
 // Reads to the end, refusing more than `limit` bytes. `name` is for messages.
 std::string read_all(int fd, std::size_t limit, const std::string& name);
@@ -27,6 +30,8 @@ void write_all(int fd, std::string_view bytes, const std::string& name);
 std::string read_file(const std::string& path, std::size_t limit);
 std::optional<std::string> read_file_if_present(const std::string& path, std::size_t limit);
 
+// Returns an O_PATH descriptor, or none with errno set. A link is not followed.
+Fd open_entry(const Fd& folder, const std::string& name);
 // Returns the target of a symbolic link, or nothing if `name` is not one.
 std::optional<std::string> read_link(int folder, const std::string& name);
 
@@ -34,7 +39,7 @@ std::optional<std::string> read_link(int folder, const std::string& name);
 Strings list_folder(const std::string& path);
 using NameFilter = std::function<bool(std::string_view)>;
 Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted = {});
-void make_folders(const std::string& path, mode_t mode = 0755);
+void make_folders(const std::string& path);
 
 // Returns a random hidden name that ends in .tmp, so that no reader picks up an unfinished file.
 std::string temporary_name();

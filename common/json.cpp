@@ -1,6 +1,7 @@
 #include "common/json.hpp"
 
 #include <array>
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "common/error.hpp"
@@ -29,8 +30,8 @@ class DocumentBuilder {
     key_ = name;
     return true;
   }
-  bool start_object(std::size_t /*size*/) { return open(Json::object()); }
-  bool start_array(std::size_t /*size*/) { return open(Json::array()); }
+  bool start_object(std::size_t /*size*/) { return add(Json::object()); }
+  bool start_array(std::size_t /*size*/) { return add(Json::array()); }
   bool end_object() {
     settle_repeated_keys(*open_.back(), repeated_keys_);
     return end_array();
@@ -57,12 +58,8 @@ class DocumentBuilder {
     return parent.emplace_back(std::move(value));
   }
   bool add(Json value) {
-    place(std::move(value));
-    return true;
-  }
-  bool open(Json container) {
-    check_nesting(open_.size() + 1);
-    open_.push_back(&place(std::move(container)));
+    if (value.is_structured()) check_nesting(open_.size() + 1);
+    if (Json& placed = place(std::move(value)); placed.is_structured()) open_.push_back(&placed);
     return true;
   }
 
@@ -116,6 +113,11 @@ void write_value(std::string& out, const Json& value, const std::string& margin)
   }
 }
 
+bool is_unportable(unsigned code) {
+  return (code >= 0x7f && code <= 0x9f) || code == 0x2028 || code == 0x2029 || code == 0xfeff ||
+         code == 0xfffe || code == 0xffff;
+}
+
 // Returns the vector behind an object, to bypass the linear search in its operator[] and emplace.
 Json::object_t::Container& members_of(Json& object) { return object.get_ref<Json::object_t&>(); }
 
@@ -140,6 +142,24 @@ std::string json_string(std::string_view text) {
   std::string literal;
   write_string(literal, text);
   return literal;
+}
+
+std::string with_portable_escapes(std::string_view json) {
+  std::string escaped;
+  while (!json.empty()) {
+    const auto lead = static_cast<unsigned char>(json.front());
+    const auto ones = static_cast<std::size_t>(std::countl_one(lead));
+    const std::string_view character = json.substr(0, std::max<std::size_t>(ones, 1));
+    unsigned code = lead & (0x7fU >> ones);
+    for (const char byte : character.substr(1))
+      code = code << 6 | (static_cast<unsigned char>(byte) & 0x3fU);
+    if (is_unportable(code))
+      escaped += fmt::format("\\u{:04x}", code);
+    else
+      escaped += character;
+    json.remove_prefix(character.size());
+  }
+  return escaped;
 }
 
 Json verbatim_number(std::string_view text) {

@@ -19,6 +19,9 @@ enum class JsonLayout { compact, indented };
 std::string dump_json(const Json& document, JsonLayout layout = JsonLayout::compact);
 // Returns a JSON string literal. Bytes that are not UTF-8 become U+FFFD.
 std::string json_string(std::string_view text);
+// Escapes the characters that JSON allows in a string, but that a YAML or TOML parser refuses or
+// takes for a line break. `json` must be UTF-8.
+std::string with_portable_escapes(std::string_view json);
 
 Json verbatim_number(std::string_view text);
 // Adds a member without the search that makes filling a large object take quadratic time.

@@ -158,8 +158,7 @@ void append_bytes(std::string& bytes, const Value& value) {
 
 std::uint32_t narrow(std::size_t size) { return static_cast<std::uint32_t>(size); }
 
-// The number wraps at 32 bits as the loader's does, or the search would miss names with long
-// numbers.
+// It wraps at 32 bits as the loader's does, or the search would miss names with long numbers.
 std::uint32_t take_number(std::string_view& text) {
   std::uint32_t number = 0;
   for (; !text.empty() && is_digit(text.front()); text.remove_prefix(1))

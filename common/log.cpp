@@ -14,25 +14,9 @@
 namespace nvshim::log {
 namespace {
 
-struct LevelName {
-  std::string_view name;
-  Level level;
-  int syslog_priority;
-};
-
-// The first four are in Level's order; the rest are other spellings that config files use.
-constexpr auto level_names = std::to_array<LevelName>({
-    {"debug", Level::debug, LOG_DEBUG},
-    {"info", Level::info, LOG_INFO},
-    {"warning", Level::warning, LOG_WARNING},
-    {"error", Level::error, LOG_ERR},
-    {"trace", Level::debug, LOG_DEBUG},
-    {"warn", Level::warning, LOG_WARNING},
-    {"fatal", Level::error, LOG_ERR},
-    {"panic", Level::error, LOG_ERR},
-});
-
-const LevelName& describe(Level level) { return level_names.at(static_cast<std::size_t>(level)); }
+// Both are in Level's order.
+constexpr std::array level_names{"debug", "info", "warning", "error"};
+constexpr std::array syslog_priorities{LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR};
 
 constinit std::vector<Sink> sinks;
 constinit Level least_level = Level::info;
@@ -76,7 +60,8 @@ void send(const Sink& sink, Level level, std::string_view message) {
       return write_all(STDERR_FILENO, format_line(sink, level, message), "stderr");
     case Sink::Kind::syslog:
       ::openlog(sink.name.c_str(), LOG_PID, LOG_USER);
-      ::syslog(describe(level).syslog_priority, "%s", on_one_line(message).c_str());
+      ::syslog(syslog_priorities.at(static_cast<std::size_t>(level)), "%s",
+               on_one_line(message).c_str());
       return ::closelog();
   }
 }
@@ -84,13 +69,16 @@ void send(const Sink& sink, Level level, std::string_view message) {
 }  // namespace
 
 std::optional<Level> parse_level(std::string_view name) {
-  for (const LevelName& known : level_names)
-    if (equals_ignoring_case(known.name, name)) return known.level;
+  const std::string word = lowercase(name);
+  if (word == "debug" || word == "trace") return Level::debug;
+  if (word == "info") return Level::info;
+  if (word == "warning" || word == "warn") return Level::warning;
+  if (word == "error" || word == "fatal" || word == "panic") return Level::error;
   return std::nullopt;
 }
 
 std::string format_line(const Sink& sink, Level level, std::string_view message) {
-  const std::string_view name = describe(level).name;
+  const std::string_view name = level_names.at(static_cast<std::size_t>(level));
   if (sink.format == Format::json)
     return fmt::format("{{\"level\":\"{}\",\"msg\":{},\"time\":\"{}\"}}\n", name,
                        json_string(message), timestamp());

@@ -9,7 +9,7 @@ version_header = configure_file(output: 'version.hpp',
   configuration: {'NVSHIM_VERSION': '"@0@"'.format(meson.project_version())})
 
 # What cdi-lib needs. It is apart from the rest because the installed archive holds it.
-core_sources = files('error.cpp', 'escapes.cpp', 'files.cpp', 'json.cpp', 'paths.cpp', 'text.cpp')
+core_sources = files('error.cpp', 'files.cpp', 'json.cpp', 'paths.cpp', 'text.cpp')
 core_lib = static_library('core',
   custom_target(input: core_sources, kwargs: unity + {'output': 'core_unity.cpp'}),
   include_directories: root_inc, dependencies: [fmt_dep, json_dep])

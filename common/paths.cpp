@@ -10,22 +10,16 @@ std::string clean_path(std::string_view path) {
   if (absolute && !path.ends_with('/') && !cut(path, "//") && !cut(path, "/."))
     return std::string{path};
 
-  std::vector<std::string_view> kept;
+  Strings kept;
   for (const std::string_view name : split(path, '/')) {
     if (name.empty() || name == ".") continue;
     if (name == ".." && !kept.empty() && kept.back() != "..")
       kept.pop_back();
     else if (name != ".." || !absolute)
-      kept.push_back(name);
+      kept.emplace_back(name);
   }
-  if (kept.empty()) return absolute ? "/" : ".";
-
-  std::string cleaned;
-  for (const std::string_view name : kept) {
-    if (absolute || !cleaned.empty()) cleaned += '/';
-    cleaned += name;
-  }
-  return cleaned;
+  if (absolute) return "/" + join(kept, "/");
+  return kept.empty() ? "." : join(kept, "/");
 }
 
 std::string join_path(std::string_view folder, std::string_view name) {

@@ -1,7 +1,6 @@
 #include "common/process.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -39,16 +38,11 @@ Strings program_folders() {
 }
 
 bool is_executable_file(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-         ::access(path.c_str(), X_OK) == 0;
+  return S_ISREG(stat_of(path).st_mode) && ::access(path.c_str(), X_OK) == 0;
 }
 
 bool is_this_program(const std::string& path) {
-  struct stat self {};
-  struct stat other {};
-  return ::stat("/proc/self/exe", &self) == 0 && ::stat(path.c_str(), &other) == 0 &&
-         self.st_dev == other.st_dev && self.st_ino == other.st_ino;
+  return is_same_file(stat_of("/proc/self/exe"), stat_of(path));
 }
 
 std::optional<std::string> find_program(const std::string& name, const Strings& folders) {

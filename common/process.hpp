@@ -27,8 +27,7 @@ std::string absolute_path(const std::string& path);
 // Finds one of our own programs. It looks beside this one first, so that the tree can be moved.
 std::optional<std::string> find_helper(const std::string& name);
 
-// Replaces this process with `path`, which also becomes argv[0]. By default it keeps the
-// environment.
+// Replaces this process with `path`, which also becomes argv[0]. By default the environment stays.
 [[noreturn]] void exec(const std::string& path, const Strings& arguments,
                        const Strings* environment = nullptr);
 

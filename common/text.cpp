@@ -1,5 +1,6 @@
 #include "common/text.hpp"
 
+#include <functional>
 #include <numeric>
 #include "common/format.hpp"
 
@@ -99,12 +100,8 @@ std::string printable(std::string_view text) {
 }
 
 std::string nearest(std::string_view word, const Strings& candidates) {
-  std::pair<std::size_t, std::string> best{std::string::npos, ""};
-  for (const std::string& candidate : candidates) {
-    const std::size_t distance = edit_distance(word.substr(0, longest_shown), candidate);
-    if (distance < best.first) best = {distance, candidate};
-  }
-  return best.second;
+  const auto distance = std::bind_front(edit_distance, word.substr(0, longest_shown));
+  return candidates.empty() ? "" : std::ranges::min(candidates, {}, distance);
 }
 
 }  // namespace nvshim

@@ -4,7 +4,6 @@
 
 #include "common/format.hpp"
 #include "common/limits.hpp"
-#include "common/toml_scanner.hpp"
 
 // pkg-config's flags ask for the shared library.
 #undef TOML_HEADER_ONLY
@@ -111,10 +110,10 @@ Json to_json(const toml::node& node) {
 TomlValue value_of(const toml::node& node) {
   if (const auto* flag = node.as_boolean()) return flag->get();
   if (const auto* text = node.as_string()) return text->get();
-  if (!node.is_array()) return OtherValue{};
+  if (!node.is_array()) return {};
   Strings items;
   for (const toml::node& item : *node.as_array()) {
-    if (!item.is_string()) return OtherValue{};
+    if (!item.is_string()) return {};
     items.push_back(item.as_string()->get());
   }
   return items;

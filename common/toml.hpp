@@ -17,11 +17,8 @@ struct TomlError {
   std::string cause;
 };
 
-// This stands for a number, a date or a list that is not all strings.
-struct OtherValue {
-  bool operator==(const OtherValue&) const = default;
-};
-using TomlValue = std::variant<OtherValue, bool, std::string, Strings>;
+// The monostate stands for a number, a date or a list that is not all strings.
+using TomlValue = std::variant<std::monostate, bool, std::string, Strings>;
 
 struct TomlSetting {
   Strings key;  // the tables that hold it, then its name
@@ -37,5 +34,42 @@ std::variant<std::vector<TomlSetting>, TomlError> parse_toml_settings(std::strin
 std::optional<Strings> parse_toml_key(std::string_view text);
 // Measures the first statement, which ends after the first newline outside brackets.
 std::size_t toml_statement_length(std::string_view text);
+
+// Tells TOML's structure from its strings and comments, without parsing it.
+class TomlScanner {
+ public:
+  explicit TomlScanner(std::string_view text) : text_{text} {}
+
+  bool done() const { return at_ >= text_.size(); }
+  std::size_t position() const { return at_; }
+
+  // Returns the next character. A whole string reads as its quote, and a whole comment as '#'.
+  char next() {
+    const char c = text_[at_++];
+    if (c == '#') at_ = std::min(text_.find('\n', at_), text_.size());
+    if (c == '"' || c == '\'') skip_string(c);
+    return c;
+  }
+
+ private:
+  void skip_string(char quote) {
+    const std::string triple(3, quote);
+    const bool multi_line = text_.substr(at_ - 1).starts_with(triple);
+    for (at_ += multi_line ? 2 : 0; !done(); ++at_) {
+      if (!multi_line && text_[at_] == '\n') return;
+      if (quote == '"' && text_[at_] == '\\' && !text_.substr(at_ + 1).starts_with('\n')) {
+        ++at_;
+      } else if (multi_line ? text_.substr(at_).starts_with(triple) : text_[at_] == quote) {
+        ++at_;
+        while (multi_line && !done() && text_[at_] == quote) ++at_;
+        return;
+      }
+    }
+    at_ = text_.size();
+  }
+
+  std::string_view text_;
+  std::size_t at_ = 0;
+};
 
 }  // namespace nvshim

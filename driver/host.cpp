@@ -2,9 +2,9 @@
 
 #include <sys/statvfs.h>
 
+#include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/process.hpp"
-#include "common/result.hpp"
 #include "driver/nvml/cache.hpp"
 
 namespace nvshim::driver {

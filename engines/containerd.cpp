@@ -66,7 +66,7 @@ Json our_settings(const Node& node, const Registration& registration, const Json
     // the kubelet's cgroup driver.
     const Json systemd_cgroup = value_at(handler, {"options", "SystemdCgroup"});
     if (const Json existing = value_at(handlers, {name}); existing.is_object())
-      merge_into(handler, existing);
+      handler.merge_patch(existing);
     if (!systemd_cgroup.is_null()) handler["options"]["SystemdCgroup"] = systemd_cgroup;
     pass_annotations(handler, registration.passed_annotations);
     handler["options"]["BinaryName"] = program;
@@ -212,7 +212,7 @@ Registration add_drop_in(const Node& node, const Registration& asked, const File
 
   // An edited drop-in is the operator's, so a value in it that has gone stale is only pointed out.
   Json expected = cri;
-  merge_into(expected, cri_after(node, {root, {.path = path}}));
+  expected.merge_patch(cri_after(node, {root, {.path = path}}));
   if (const Strings hidden = differing_keys(expected, cri); !hidden.empty())
     change.warnings.push_back(
         fmt::format("{} hides the other files' {}; delete it and run this again to take theirs",

@@ -136,7 +136,7 @@ Json effective_cri(const std::vector<File>& files, bool last_table_wins) {
       table = {{"containerd", older}};
     if (!table.is_object()) continue;
     if (last_table_wins) cri = Json::object();
-    merge_into(cri, table);
+    cri.merge_patch(table);
   }
   return cri;
 }

@@ -29,7 +29,7 @@ std::vector<File> load_crio_files(const std::string& root, const std::string& fo
 Json merged(const std::vector<File>& files) {
   Json all = Json::object();
   for (const File& file : files)
-    merge_into(all, parse_document(Syntax::toml, file.text, file.path));
+    all.merge_patch(parse_document(Syntax::toml, file.text, file.path));
   return all;
 }
 
@@ -116,12 +116,12 @@ Change register_with_crio(const Registration& registration) {
   for (const auto& [name, runtime] : registration.handlers) {
     Json handler = model;
     if (const Json existing = value_at(handlers, {name}); existing.is_object())
-      merge_into(handler, existing);
+      handler.merge_patch(existing);
     // CRI-O's own packages keep conmon off PATH.
     if (const char* conmon = "/usr/libexec/crio/conmon";
         !handler.contains("monitor_path") && exists(conmon))
       handler["monitor_path"] = conmon;
-    merge_into(handler, {{"runtime_path", runtime}, {"runtime_type", "oci"}});
+    handler.merge_patch({{"runtime_path", runtime}, {"runtime_type", "oci"}});
     ours.push_back(crio_handlers_key() + Strings{name});
     file.set(ours.back(), handler);
   }

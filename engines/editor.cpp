@@ -161,16 +161,12 @@ Json parse_document(Syntax syntax, const std::string& text, const std::string& n
       throw Error{fmt::format("{}:{}: {}", printable(name), error->line, error->cause), remedy};
     return std::get<Json>(std::move(parsed));
   }
-  try {
+  return with_context(printable(name), remedy, [&] {
     Json document =
         trim(without_bom(text)).empty() ? Json::object() : parse_json(text, RepeatedKeys::refuse);
     if (!document.is_object()) throw Error{"it is not a JSON object"};
     return document;
-  } catch (Error& error) {
-    error.add_context("{}", printable(name));
-    error.suggest(remedy.text);
-    throw;
-  }
+  });
 }
 
 Editor::Editor(Syntax syntax, std::string text, std::string name)
@@ -195,11 +191,8 @@ Strings Editor::spelling_of(Strings key) const {
 void Editor::accept_first_that_works(const Strings& candidates, const Json& wanted,
                                      const Strings& key) {
   for (const std::string& candidate : candidates) {
-    try {
-      if (!differing_keys(parse_document(syntax_, candidate, name_), wanted).empty()) continue;
-    } catch (const Error&) {
-      continue;
-    }
+    const auto parsed = result_of([&] { return parse_document(syntax_, candidate, name_); });
+    if (parsed.fault || !differing_keys(parsed.value, wanted).empty()) continue;
     text_ = candidate;
     return;
   }

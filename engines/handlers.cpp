@@ -22,13 +22,6 @@ Change unregister_from(const std::string& engine, const Registration& registrati
   return unregister_from_docker(registration);
 }
 
-void merge_into(Json& earlier, const Json& later) {
-  if (earlier.is_object() && later.is_object())
-    for (const auto& [name, member] : later.items()) merge_into(earlier[name], member);
-  else
-    earlier = later;
-}
-
 void check_letter_case(const Json& document, const std::string& path, const Strings& keys) {
   if (!document.is_object()) return;
   for (const std::string_view key : keys) {

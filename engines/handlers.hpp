@@ -17,13 +17,10 @@ struct File {
   std::string text;
 };
 
-// Tables merge, and any other value of `later` replaces the earlier one.
-void merge_into(Json& earlier, const Json& later);
 // Throws if the file has one of these dotted keys in another letter case. An engine may read it all
 // the same, and we would not. A * stands for any name.
 void check_letter_case(const Json& document, const std::string& path, const Strings& keys);
-// Our handlers inherit the options of the default one unless it is ours, else of runc, else of
-// crun.
+// Our handlers inherit the options of the default one unless it is ours, else of runc or crun.
 Json handler_to_copy(const Json& handlers, const std::string& default_name);
 // An engine does not start with a default runtime that it has no handler for.
 Error missing_default_handler(const std::string& default_name, const std::string& key);

@@ -3,9 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/error.hpp"
-#include "common/escapes.hpp"
 #include "common/toml.hpp"
-#include "common/toml_scanner.hpp"
 #include "engines/editor.hpp"
 
 namespace nvshim::engines {

@@ -1,11 +1,11 @@
 #include "installer/daemon.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <csignal>
 
 #include "common/child.hpp"
+#include "common/files.hpp"
 #include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
@@ -23,8 +23,7 @@ Outcome run_on_host(const std::string& name, const Strings& arguments) {
 // Opens the engine's stderr, if that is a file, and skips what it has said so far.
 Fd open_log(pid_t pid) {
   const std::string path = fmt::format("/proc/{}/fd/2", pid);
-  struct stat status {};
-  if (::stat(path.c_str(), &status) < 0 || !S_ISREG(status.st_mode)) return Fd{};
+  if (!S_ISREG(stat_of(path).st_mode)) return Fd{};
   Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   ::lseek(file.get(), 0, SEEK_END);
   return file;
@@ -64,49 +63,50 @@ std::string health_problem(const Health& health, const Expected& expected) {
   return "";
 }
 
-}  // namespace
-
-Health Daemon::wait_until(const std::function<bool(const Health&)>& test) const {
-  const auto deadline = std::chrono::steady_clock::now() + settings_.restart_timeout;
+// Returns the first state that passes `test`, or the last before time runs out.
+Health wait_until(const Daemon& daemon, const std::function<bool(const Health&)>& test) {
+  const auto deadline = std::chrono::steady_clock::now() + daemon.settings.restart_timeout;
   while (true) {
-    Health now = health();
+    Health now = daemon.health();
     if (test(now) || std::chrono::steady_clock::now() > deadline) return now;
     ::usleep(200'000);
   }
 }
 
+}  // namespace
+
 void Daemon::check_can_restart(bool may_be_down) const {
-  if (settings_.restart_mode == RestartMode::none) return;
-  const bool by_signal = settings_.restart_mode == RestartMode::signal;
+  if (settings.restart_mode == RestartMode::none) return;
+  const bool by_signal = settings.restart_mode == RestartMode::signal;
   require(by_signal || find_program("systemctl", program_folders()),
           "RUNTIME_RESTART_MODE is systemd, but the host has no systemctl",
           "correct it or HOST_ROOT_MOUNT");
-  const Health now = may_be_down ? health() : wait_until(&Health::ready);
+  const Health now = may_be_down ? health() : wait_until(*this, &Health::ready);
   require(may_be_down || now.ready,
-          fmt::format("{} {} at {}", settings_.engine, health_problem(now, {}),
-                      printable(settings_.mounted_socket)),
+          fmt::format("{} {} at {}", settings.engine, health_problem(now, {}),
+                      printable(settings.mounted_socket)),
           now.answers ? "correct RUNTIME and RUNTIME_SOCKET, or take CRI out of disabled_plugins"
                       : "correct RUNTIME and RUNTIME_SOCKET");
   require(!by_signal || !now.answers || now.pid > 1,
-          settings_.engine + "'s process is out of sight and cannot be signalled",
+          settings.engine + "'s process is out of sight and cannot be signalled",
           "give the installer's pod hostPID");
 }
 
 Failure Daemon::restart(const Expected& expected) const {
-  if (settings_.restart_mode == RestartMode::none) {
-    log::warning(fmt::format("restart {} for the change to take effect", settings_.engine));
+  if (settings.restart_mode == RestartMode::none) {
+    log::warning(fmt::format("restart {} for the change to take effect", settings.engine));
     return std::nullopt;
   }
-  const bool by_signal = settings_.restart_mode == RestartMode::signal;
-  const Health before = by_signal ? wait_until(&Health::answers) : health();
+  const bool by_signal = settings.restart_mode == RestartMode::signal;
+  const Health before = by_signal ? wait_until(*this, &Health::answers) : health();
   const Fd log = open_log(before.pid);
   const auto failure = [&](const std::string& what) {
-    return what + last_complaint(settings_.engine, log);
+    return what + last_complaint(settings.engine, log);
   };
 
-  log::info("restarting " + settings_.engine);
+  log::info("restarting " + settings.engine);
   if (!by_signal) {
-    if (const Outcome outcome = run_on_host("systemctl", {"restart", settings_.engine});
+    if (const Outcome outcome = run_on_host("systemctl", {"restart", settings.engine});
         !outcome.failure.empty())
       return failure(
           fmt::format("systemctl {}, saying {}", outcome.failure, printable(trim(outcome.errors))));
@@ -118,21 +118,21 @@ Failure Daemon::restart(const Expected& expected) const {
 
   // SIGHUP reloads Docker. It ends containerd, and a supervisor starts another.
   const auto problem_with = [&](const Health& now) {
-    const bool is_old = by_signal && settings_.engine != "docker" && now.pid == before.pid;
+    const bool is_old = by_signal && settings.engine != "docker" && now.pid == before.pid;
     return is_old ? "has not restarted" : health_problem(now, expected);
   };
   const std::string problem =
-      problem_with(wait_until([&](const Health& now) { return problem_with(now).empty(); }));
+      problem_with(wait_until(*this, [&](const Health& now) { return problem_with(now).empty(); }));
   if (problem.empty()) return std::nullopt;
-  return failure(fmt::format("after {} s it {}", settings_.restart_timeout.count(), problem));
+  return failure(fmt::format("after {} s it {}", settings.restart_timeout.count(), problem));
 }
 
 Failure Daemon::revive() const {
   if (!health().answers) {
     // systemd gives up on a unit that keeps failing. Any other supervisor tries again by itself.
     for (const char* verb : {"reset-failed", "start"})
-      run_on_host("systemctl", {verb, settings_.engine});
-    const Health now = wait_until(&Health::ready);
+      run_on_host("systemctl", {verb, settings.engine});
+    const Health now = wait_until(*this, &Health::ready);
     if (now.ready) return std::nullopt;
     if (!now.answers) return "it does not answer";
   }

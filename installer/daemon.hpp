@@ -24,10 +24,9 @@ struct Expected {
 using Failure = std::optional<std::string>;
 
 // Use it with the host's root as ours.
-class Daemon {
- public:
-  Daemon(const Settings& settings, std::string socket)
-      : settings_{settings}, socket_{std::move(socket)} {}
+struct Daemon {
+  const Settings& settings;
+  std::string socket;
 
   // Asks on the socket. That it listens proves little, as containerd starts even if CRI fails.
   Health health() const;
@@ -36,13 +35,6 @@ class Daemon {
   Failure restart(const Expected& expected) const;
   // Starts the engine again after a failed restart, once the old files are back.
   Failure revive() const;
-
- private:
-  // Returns the first state that passes `test`, or the last before time runs out.
-  Health wait_until(const std::function<bool(const Health&)>& test) const;
-
-  const Settings& settings_;
-  std::string socket_;
 };
 
 }  // namespace nvshim::installer

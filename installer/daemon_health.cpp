@@ -5,7 +5,6 @@
 #include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
-#include <protozero/pbf_reader.hpp>
 
 #include "common/limits.hpp"
 #include "installer/daemon.hpp"
@@ -62,11 +61,7 @@ std::optional<Strings> handlers_at(const Json& document, const Strings& key) {
 
 // Returns null if it is not JSON.
 Json json_in(std::string_view text) {
-  try {
-    return parse_json(text, RepeatedKeys::last_wins);
-  } catch (const Error&) {
-    return nullptr;
-  }
+  return result_of([&] { return parse_json(text, RepeatedKeys::last_wins); }).value;
 }
 
 // What follows is just enough HTTP/2 for one gRPC call.
@@ -128,16 +123,11 @@ std::optional<std::string> call_data(std::string_view reply) {
 
 // containerd's verbose status has its configuration, as JSON, among the values of the map `info`.
 std::optional<Strings> handlers_in_status(std::string_view status) {
-  constexpr auto bytes = protozero::pbf_wire_type::length_delimited;
   constexpr unsigned info_field = 2, value_field = 2;
-  try {
-    for (protozero::pbf_reader info{status.data(), status.size()}; info.next(info_field, bytes);)
-      if (protozero::pbf_reader entry = info.get_message(); entry.next(value_field, bytes))
-        if (auto names = handlers_at(json_in(entry.get_string()), {"containerd", "runtimes"}))
-          return names;
-  } catch (const protozero::exception&) {
-    return std::nullopt;
-  }
+  for (const std::string_view entry : nri::repeated_field(status, info_field))
+    if (auto names =
+            handlers_at(json_in(nri::text_field(entry, value_field)), {"containerd", "runtimes"}))
+      return names;
   return std::nullopt;
 }
 
@@ -145,10 +135,10 @@ std::optional<Strings> handlers_in_status(std::string_view status) {
 
 Health Daemon::health() const {
   Health health;
-  if (settings_.engine == "docker") {
+  if (settings.engine == "docker") {
     // In HTTP/1.0, the server hangs up after the reply.
     const std::string reply =
-        exchange(socket_, "GET /info HTTP/1.0\r\n\r\n", health, [](auto) { return false; });
+        exchange(socket, "GET /info HTTP/1.0\r\n\r\n", health, [](auto) { return false; });
     const auto head_and_body = cut(reply, "\r\n\r\n");
     const Json info = json_in(head_and_body ? head_and_body->second : "");
     health.handlers = handlers_at(info, {"Runtimes"});
@@ -157,9 +147,11 @@ Health Daemon::health() const {
   } else {
     const auto has_ended = [](std::string_view reply) { return call_data(reply).has_value(); };
     const std::string data =
-        call_data(exchange(socket_, status_call(), health, has_ended)).value_or("");
+        call_data(exchange(socket, status_call(), health, has_ended)).value_or("");
     health.ready = data.size() >= message_header_size;
-    if (health.ready) health.handlers = handlers_in_status(data.substr(message_header_size));
+    if (health.ready)
+      health.handlers =
+          result_of([&] { return handlers_in_status(data.substr(message_header_size)); }).value;
   }
   return health;
 }

@@ -22,9 +22,8 @@ void check_writable(const Change& change) {
 
 // A bare name may be on the engine's PATH, which we cannot see.
 void check_low_level_runtime(const config::Config& config) {
-  if (!std::ranges::all_of(config.runtimes,
-                           [](const std::string& name) { return name.starts_with('/'); }))
-    return;
+  for (const std::string& name : config.runtimes)
+    if (!name.starts_with('/')) return;
   try {
     config::find_low_level_runtime({.config = config});
   } catch (const Error& error) {

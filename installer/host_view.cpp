@@ -34,9 +34,9 @@ Strings mount_origins(const std::string& folder, const std::string& host_root) {
 std::string mount_in_view(const std::string& host_root, const std::string& file,
                           const Strings& likely_places, const std::string& spare_name) {
   const std::string folder = parent_path(file);
-  struct stat mounted {};
+  const struct stat mounted = stat_of(folder);
   // It may lie below a folder that has been placed already.
-  if (::stat(folder.c_str(), &mounted) < 0) return file;
+  if (mounted.st_mode == 0) return file;
 
   const ConfinedRoot host{host_root};
   const std::string spare = "/tmp/" + spare_name;
@@ -46,8 +46,7 @@ std::string mount_in_view(const std::string& host_root, const std::string& file,
   candidates.push_back(folder);
   append(candidates, likely_places);
   for (const std::string& candidate : candidates)
-    if (const auto status = host.status(candidate);
-        status && status->st_ino == mounted.st_ino && status->st_dev == mounted.st_dev)
+    if (const auto status = host.status(candidate); status && is_same_file(*status, mounted))
       found = candidate;
 
   const Fd target = host.make_folder(found);

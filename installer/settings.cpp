@@ -66,12 +66,9 @@ void require_valid(bool is_valid, const Arguments& args, std::string_view option
 }
 
 bool is_on(const Arguments& args, std::string_view option, bool otherwise = false) {
-  try {
-    return args.has(option) ? args.on(option) : otherwise;
-  } catch (const commands::UsageError&) {
-    require_valid(false, args, option, "use true or false");
-    throw;
-  }
+  const auto on = result_of([&] { return args.has(option) ? args.on(option) : otherwise; });
+  require_valid(!on.fault, args, option, "use true or false");
+  return on.value;
 }
 
 // The first choice is the default.
@@ -235,10 +232,8 @@ void check_toolkit_folder(const Settings& settings) {
   const std::string folder = nearest_folder(settings.toolkit_folder);
   const std::string remedy = "correct TOOLKIT_INSTALL_DIR, or mount the host's folder at that path";
   if (!settings.host_root.empty()) {
-    struct stat here {};
     const auto on_host = ConfinedRoot{settings.host_root}.status(folder);
-    require(::stat(folder.c_str(), &here) == 0 && on_host && on_host->st_dev == here.st_dev &&
-                on_host->st_ino == here.st_ino,
+    require(on_host && is_same_file(*on_host, stat_of(folder)),
             printable(settings.toolkit_folder) + " is not the host's folder of that name", remedy);
   }
   struct statvfs mount {};

@@ -4,9 +4,10 @@
 
 #include <array>
 
-#include "cdi-lib/validate.hpp"
 #include "cdi-lib/write.hpp"
+#include "common/files.hpp"
 #include "common/limits.hpp"
+#include "common/paths.hpp"
 #include "common/process.hpp"
 #include "config/keys.hpp"
 #include "driver/generate.hpp"

@@ -67,11 +67,6 @@ struct WrittenOption {
   std::optional<std::string_view> value;
 };
 
-const Option* by_letter(Options options, char letter) {
-  const auto found = std::ranges::find(options, letter, &Option::letter);
-  return found == options.end() ? nullptr : &*found;
-}
-
 const Option* by_name(Options options, std::string_view name, bool may_abbreviate) {
   const Option* abbreviated = nullptr;
   int abbreviations = 0;
@@ -89,10 +84,11 @@ const Option* by_name(Options options, std::string_view name, bool may_abbreviat
 WrittenOption read_cluster(Options options, std::string_view letters) {
   WrittenOption written;
   while (!letters.empty()) {
-    written.option = by_letter(options, letters.front());
+    const auto option = std::ranges::find(options, letters.front(), &Option::letter);
+    if (option == options.end()) return {};
+    written.option = &*option;
     letters.remove_prefix(1);
-    if (!written.option) return {};
-    if (written.option->takes == Takes::value) break;
+    if (option->takes == Takes::value) break;
   }
   if (!letters.empty()) written.value = letters;
   return written;

@@ -31,7 +31,6 @@ class Spec::Field {
     return {member, spec_};
   }
 
-  // Reads each item of a list with `read`.
   template <typename Read>
   auto list(Read read) const {
     std::vector<decltype(read(*this))> items;

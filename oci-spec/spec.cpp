@@ -7,8 +7,7 @@
 namespace nvshim::oci {
 namespace {
 
-// Returns a path such as ".mounts[].source". Searching for it here spares each read from keeping
-// it.
+// Returns a path such as ".mounts[].source". Searching here spares each read from keeping it.
 std::optional<std::string> path_to(const Json& wanted, const Json& from) {
   if (&from == &wanted) return "";
   if (from.is_structured())
@@ -27,15 +26,12 @@ void Spec::Field::refuse(std::string_view expected) const {
 }
 
 Spec::Spec(std::string_view text, std::string origin) : origin_{std::move(origin)} {
-  try {
+  const Remedy remedy{"correct the file, or have the engine create the container again"};
+  with_context(printable(origin_), remedy, [&] {
     // The last of a repeated key wins, as it does in runc.
     document_ = std::make_unique<Json>(parse_json(text, RepeatedKeys::last_wins));
     if (!document_->is_object()) throw Error{"it is not a JSON object"};
-  } catch (Error& error) {
-    error.add_context("{}", printable(origin_));
-    error.suggest("correct the file, or have the engine create the container again");
-    throw;
-  }
+  });
 }
 
 Spec::Spec(const Spec& other)

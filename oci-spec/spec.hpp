@@ -85,7 +85,6 @@ class Spec {
   ~Spec();
 
   std::string dump() const;
-  // Tells whether any edit changed the document.
   bool modified() const { return modified_; }
 
   // If a variable is repeated, its last value counts, as it does in the container.

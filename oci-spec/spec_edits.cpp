@@ -2,13 +2,23 @@
 #include <set>
 #include <tuple>
 
-#include "common/json_members.hpp"
 #include "common/paths.hpp"
 #include "oci-spec/field.hpp"
 #include "oci-spec/spec.hpp"
 
 namespace nvshim::oci {
 namespace {
+
+// Leaves out an empty value, as engines do when they write these objects.
+template <typename Value>
+void put(Json& object, const char* key, const Value& value) {
+  if (value != Value{}) append_member(object, key, value);
+}
+
+template <typename Value>
+void put(Json& object, const char* key, const std::optional<Value>& value) {
+  if (value) append_member(object, key, *value);
+}
 
 Json to_json(const Mount& mount) {
   Json object = Json::object();
@@ -135,10 +145,8 @@ void sort_by_depth(Json& list, const Strings& destinations) {
 
 // Json's own comparison would also require the same order of keys.
 bool same_members(const Json& a, const Json& b) {
-  return a.is_object() && a.size() == b.size() &&
-         std::ranges::all_of(b.get_ref<const Json::object_t&>(), [&](const auto& member) {
-           return a.contains(member.first) && a[member.first] == member.second;
-         });
+  using Members = const Json::object_t&;
+  return a.is_object() && std::ranges::is_permutation(a.get_ref<Members>(), b.get_ref<Members>());
 }
 
 }  // namespace

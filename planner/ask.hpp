@@ -1,7 +1,7 @@
 // The first step: what a container asks for. It is read from the container and the config alone.
 #pragma once
 
-#include "common/result.hpp"
+#include "common/error.hpp"
 #include "driver/companions.hpp"
 #include "planner/requests.hpp"
 

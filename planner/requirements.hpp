@@ -1,7 +1,7 @@
 // NVIDIA_REQUIRE_* expressions, such as "cuda>=12.8 brand=tesla,driver>=470".
 #pragma once
 
-#include "common/result.hpp"
+#include "common/error.hpp"
 #include "driver/nvml/report.hpp"
 #include "planner/container.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <map>
@@ -104,9 +103,7 @@ std::vector<Cgroup> open_own_cgroups(CgroupVersion version, pid_t pid,
   for (const std::string& path : paths) {
     Cgroup cgroup = open_cgroup(mountinfo, version, path);
     // A scope with other children is shared. A folder has two links, and one for each child.
-    struct stat status {};
-    if (path == *leaf || (::fstat(cgroup.folder.get(), &status) == 0 && status.st_nlink == 3))
-      own.push_back(std::move(cgroup));
+    if (path == *leaf || stat_of(cgroup.folder).st_nlink == 3) own.push_back(std::move(cgroup));
   }
   return own;
 }

@@ -12,7 +12,7 @@
 namespace nvshim::hook {
 
 // This is the remedy for whatever goes wrong when rules are added to a running container.
-inline constexpr std::string_view use_the_runtime =
+inline constexpr const char* use_the_runtime =
     "start the container through nvidia-container-runtime, or request its GPUs by CDI, so that "
     "the rules are part of its spec";
 

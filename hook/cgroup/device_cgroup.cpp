@@ -3,8 +3,6 @@
 #include <fcntl.h>
 
 #include "common/error.hpp"
-#include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
 #include "hook/cgroup/cgroups.hpp"
@@ -98,7 +96,7 @@ void allow_devices(const DeviceGrant& grant) {
         return rules_allow(grant.spec_rules, rule);
       }))
     return log::debug("the spec already allows the devices");
-  try {
+  with_context("failed to add device rules", Remedy{use_the_runtime}, [&] {
     for (const oci::DeviceRule& rule : grant.wanted)
       if (!rule.allow || rule.type != "c" || !names_one_device(rule))
         throw Error{"a rule does not allow exactly one character device"};
@@ -110,11 +108,7 @@ void allow_devices(const DeviceGrant& grant) {
         !v1.empty())
       return allow_on_v1(v1, grant);
     allow_on_v2(open_own_cgroups(CgroupVersion::v2, grant.pid, grant.cgroups_path), grant);
-  } catch (Error& error) {
-    error.add_context("failed to add device rules");
-    error.suggest(std::string{use_the_runtime});
-    throw;
-  }
+  });
 }
 
 }  // namespace nvshim::hook

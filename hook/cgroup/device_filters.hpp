@@ -2,7 +2,10 @@
 // access is widened by replacing each, never by adding another.
 #pragma once
 
+#include <linux/bpf.h>
+
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "hook/cgroup/cgroups.hpp"
@@ -11,6 +14,13 @@
 namespace nvshim::hook {
 
 using FilterId = std::uint32_t;
+using DeviceProgram = std::vector<bpf_insn>;
+
+// Puts checks that allow `wanted`, each one character device, in front of `program`, which is as
+// the kernel dumps it. Returns nothing if an earlier call has added them all. A program that would
+// not mean the same when loaded again is an Error.
+std::optional<DeviceProgram> extend_program(const DeviceProgram& program,
+                                            const std::vector<oci::DeviceRule>& wanted);
 
 // The filters of its ancestors are not listed.
 std::vector<FilterId> device_filters(const Cgroup& cgroup);

@@ -22,13 +22,11 @@ struct Note {
   std::vector<unsigned long> driver_branches;
 };
 
-std::optional<Note> parse_note(const std::string& padded) {
-  try {
-    const Json json = parse_json(padded.substr(0, padded.find('\0')), RepeatedKeys::last_wins);
-    return Note{json.value("CUDA Version", ""), json.value("Driver", std::vector<unsigned long>{})};
-  } catch (const std::exception&) {
-    return std::nullopt;  // A note of any other form counts as absent.
-  }
+std::optional<Note> parse_note(const std::string& padded) try {
+  const Json json = parse_json(padded.substr(0, padded.find('\0')), RepeatedKeys::last_wins);
+  return Note{json.value("CUDA Version", ""), json.value("Driver", std::vector<unsigned long>{})};
+} catch (const std::exception&) {
+  return std::nullopt;  // A note of any other form counts as absent.
 }
 
 std::optional<Version> host_version(const std::string& text, std::string_view what) {
@@ -109,13 +107,10 @@ CompatChoice choose_cuda_compat(const CudaCompat& host, const CompatLibrary& lib
 }
 
 void enable_cuda_compat(Mounts& container, const CudaCompat& compat) {
-  try {
+  with_context("enabling CUDA forward compatibility", {}, [&] {
     change_files(container, "reading the image's libcuda", {loader_config_files()},
                  [&](Attempt attempt) { return plan_compat(container.root(), compat, attempt); });
-  } catch (Error& error) {
-    error.add_context("enabling CUDA forward compatibility");
-    throw;
-  }
+  });
 }
 
 }  // namespace nvshim::hook

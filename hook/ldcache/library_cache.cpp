@@ -17,11 +17,7 @@ constexpr const char* cache_file = "/etc/ld.so.cache";
 constexpr std::size_t max_folders = 4096;
 
 // Until 2.36, glibc preferred these subfolders on certain processors. Later loaders skip them.
-struct LegacySubfolder {
-  std::string_view name;
-  int bit;
-};
-
+using LegacySubfolder = std::pair<std::string_view, int>;  // its name, and its bit in the cache
 #if defined(__aarch64__)
 constexpr auto legacy_subfolders = std::to_array<LegacySubfolder>({{"atomics", 8}, {"tls", 63}});
 #else
@@ -178,7 +174,7 @@ FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attemp
 }  // namespace
 
 void update_library_cache(Mounts& container, const Strings& folders) {
-  try {
+  with_context("updating the library cache", {}, [&] {
     Strings cleaned;
     for (const std::string& folder : folders) {
       if (!can_be_listed(folder))
@@ -197,10 +193,7 @@ void update_library_cache(Mounts& container, const Strings& folders) {
     allowed.files.emplace_back(cache_file);
     change_files(container, "reading the image's libraries", allowed,
                  [&](Attempt attempt) { return plan_update(root, cleaned, attempt); });
-  } catch (Error& error) {
-    error.add_context("updating the library cache");
-    throw;
-  }
+  });
 }
 
 }  // namespace nvshim::hook

@@ -40,7 +40,7 @@ bool is_driver_library(const Fd& folder, const std::string& name) {
       (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
     return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
   // Linux before 5.8 does not report that attribute.
-  const Fd file{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
+  const Fd file = open_entry(folder, name);
   return file && mount_id(file) != mount_id(folder);
 }
 
@@ -174,7 +174,7 @@ class Scanner {
       made.next = &item(base_name(*target), links + 1);
     } else {
       const Fd file = root_.open_regular(path_from(folder_.path, *target));
-      ::fstat(file.get(), &made.status);
+      made.status = stat_of(file);
       read(made, file);
     }
     return made;
@@ -184,10 +184,9 @@ class Scanner {
   bool stays_here(const std::string& target) {
     if (!contains(target, '/')) return true;
     const auto [parent, is_new] = is_this_folder_.emplace(parent_path(target), false);
-    struct stat own {};
-    if (is_new && ::fstat(opened_.get(), &own) == 0)
-      if (const auto other = root_.status(path_from(folder_.path, parent->first)))
-        parent->second = other->st_dev == own.st_dev && other->st_ino == own.st_ino;
+    if (const auto other =
+            is_new ? root_.status(path_from(folder_.path, parent->first)) : std::nullopt)
+      parent->second = is_same_file(*other, stat_of(opened_));
     return parent->second;
   }
 

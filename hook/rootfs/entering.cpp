@@ -26,13 +26,6 @@ Fd open_namespace(pid_t pid, std::string_view type) {
   throw Error{error};
 }
 
-bool is_same_file(const Fd& file, const std::string& path) {
-  struct stat first {};
-  struct stat second {};
-  return ::fstat(file.get(), &first) == 0 && ::stat(path.c_str(), &second) == 0 &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 // Returns who id 0 is outside, by a uid_map or gid_map.
 std::optional<unsigned> mapped_root(pid_t pid, std::string_view map) {
   const std::string text = read_file(fmt::format("/proc/{}/{}", pid, map), mebibyte);
@@ -69,13 +62,13 @@ oci::Spec read_bundle(const oci::State& state) {
 
 void enter_mount_namespace(pid_t pid) {
   const Fd mounts = open_namespace(pid, "mnt");
-  if (is_same_file(mounts, "/proc/self/ns/mnt"))
+  if (is_same_file(stat_of(mounts), stat_of("/proc/self/ns/mnt")))
     throw Error{
         "container error: the container shares our mount namespace, so the driver would be "
         "mounted on the host",
         Remedy{"give it a mount namespace of its own"}};
   const Fd users = open_namespace(pid, "user");
-  const bool has_own_users = !is_same_file(users, "/proc/self/ns/user");
+  const bool has_own_users = !is_same_file(stat_of(users), stat_of("/proc/self/ns/user"));
   const auto uid = has_own_users ? mapped_root(pid, "uid_map") : std::nullopt;
   const auto gid = has_own_users ? mapped_root(pid, "gid_map") : std::nullopt;
 
@@ -90,7 +83,7 @@ void enter_mount_namespace(pid_t pid) {
 
 ConfinedRoot open_rootfs(const std::string& path, const std::string& label) {
   ConfinedRoot root{path};
-  if (is_same_file(root.find("/"), "/"))
+  if (is_same_file(stat_of(root.find("/")), stat_of("/")))
     throw Error{
         fmt::format("container error: the root folder {} is the host's own", printable(path)),
         Remedy{"give the container a root file system"}};

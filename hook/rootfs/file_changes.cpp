@@ -55,18 +55,16 @@ bool remove_or_blank(Mounts& container, const std::string& path) {
   return container.write_or_cover(path, "");
 }
 
-bool try_change(Mounts& container, const FileChange& change) {
-  try {
-    if (change.kind == Kind::link) {
-      container.root().link(change.path, change.contents);
-      return true;
-    }
-    return change.contents.empty() ? remove_or_blank(container, change.path)
-                                   : container.write_or_cover(change.path, change.contents);
-  } catch (const Error& error) {
-    log::debug(error.what());
-    return false;
+bool try_change(Mounts& container, const FileChange& change) try {
+  if (change.kind == Kind::link) {
+    container.root().link(change.path, change.contents);
+    return true;
   }
+  return change.contents.empty() ? remove_or_blank(container, change.path)
+                                 : container.write_or_cover(change.path, change.contents);
+} catch (const Error& error) {
+  log::debug(error.what());
+  return false;
 }
 
 void write_file(Mounts& container, const FileChange& change) {

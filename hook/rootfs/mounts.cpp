@@ -25,15 +25,7 @@ struct stat status_of(const Fd& file) {
   return status;
 }
 
-bool same_file(const Fd& a, const Fd& b) {
-  const struct stat first = status_of(a);
-  const struct stat second = status_of(b);
-  return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-Fd open_entry(const Fd& folder, const std::string& name) {
-  return Fd{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
-}
+bool same_file(const Fd& a, const Fd& b) { return is_same_file(status_of(a), status_of(b)); }
 
 bool is_shared(const std::string& id) {
   return std::ranges::any_of(parse_mountinfo(read_own_mountinfo()), [&](const MountEntry& mount) {

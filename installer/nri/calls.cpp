@@ -1,3 +1,4 @@
+// The field numbers are those of NRI's api.proto.
 #include <set>
 
 #include "common/error.hpp"
@@ -27,13 +28,25 @@ std::string listed(Strings names) {
   return summarize(names);
 }
 
-std::string configure(const EngineVersion& engine) {
+std::string configure(std::string_view request) {
+  const EngineVersion engine{.name = text_field(request, 2), .version = text_field(request, 3)};
   if (ignores_cdi_devices(engine))
     log::warning(fmt::format(
         "{} {} ignores the devices that NRI plugins add; use containerd 1.7.30 or a later 1.7, "
         "containerd 2.1 or CRI-O 1.34, or unset ENABLE_NRI_PLUGIN",
         printable(engine.name), printable(engine.version)));
-  return encode_subscription();
+  constexpr int create_container_event = 1 << 3;  // The plugin subscribes to this alone.
+  return encode_number(2, create_container_event);
+}
+
+NewContainer decode_create_container(std::string_view bytes) {
+  const std::string pod = text_field(bytes, 1);
+  NewContainer container{.name = text_field(text_field(bytes, 2), 3),
+                         .pod = text_field(pod, 2),
+                         .pod_namespace = text_field(pod, 4)};
+  for (const std::string_view entry : repeated_field(pod, 6))
+    container.pod_annotations[text_field(entry, 1)] = text_field(entry, 2);
+  return container;
 }
 
 std::string create_container(const NewContainer& container, const Settings& settings) {
@@ -49,7 +62,9 @@ std::string create_container(const NewContainer& container, const Settings& sett
         who, listed(forbidden)));
     return {};
   }
-  std::string adjustment = encode_adjustment(devices);
+  std::string entries;
+  for (const std::string& name : devices) entries += encode_text(8, encode_text(1, name));
+  std::string adjustment = encode_text(1, entries);
   if (adjustment.size() > max_adjustment_size)
     throw Error{who + " asks for too many devices", Remedy{"shorten the pod's annotation"}};
   log::info(fmt::format("{} gets {}", who, listed(devices)));
@@ -58,22 +73,21 @@ std::string create_container(const NewContainer& container, const Settings& sett
 
 }  // namespace
 
-Response answer(std::string_view request, const Settings& settings) {
-  try {
-    const auto [service, method, payload] = decode_request(request);
-    if (service == plugin_service) {
-      if (method == "Configure") return {.payload = configure(decode_configure(payload))};
-      if (method == "Synchronize") return {.payload = synchronize_reply(payload)};
-      if (method == "CreateContainer")
-        return {.payload = create_container(decode_create_container(payload), settings)};
-      if (method == "Shutdown" || method == "StateChange") return {};
-    }
-    return {.status = Status::unimplemented,
-            .message = fmt::format("no method {} in {}", printable(method), printable(service))};
-  } catch (const Error& error) {
-    log::warning(error.what());
-    return {.status = Status::invalid_argument, .message = error.what()};
+Response answer(std::string_view request, const Settings& settings) try {
+  const auto [service, method, payload] = decode_request(request);
+  if (service == plugin_service) {
+    if (method == "Configure") return {.payload = configure(payload)};
+    // A long list of pods comes in parts, and each reply must repeat whether more follow.
+    if (method == "Synchronize") return {.payload = encode_number(2, number_field(payload, 3))};
+    if (method == "CreateContainer")
+      return {.payload = create_container(decode_create_container(payload), settings)};
+    if (method == "Shutdown" || method == "StateChange") return {};
   }
+  return {.status = Status::unimplemented,
+          .message = fmt::format("no method {} in {}", printable(method), printable(service))};
+} catch (const Error& error) {
+  log::warning(error.what());
+  return {.status = Status::invalid_argument, .message = error.what()};
 }
 
 Strings requested_devices(const NewContainer& container) {

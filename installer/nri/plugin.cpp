@@ -50,8 +50,7 @@ bool is_stopped(const Fd& stop, std::chrono::seconds time = {}) {
   return poll_until(watched, Clock::now() + time);
 }
 
-// Sending and receiving give up quietly when stopped, and throw when the engine has gone or is
-// late.
+// Sending and receiving give up quietly when stopped, and throw if the engine is gone or late.
 struct Connection {
   Fd socket;
   const Fd& stop;
@@ -93,9 +92,10 @@ struct Connection {
 // Returns when stopped and throws when the connection ends. Sets `registered` on the way.
 void serve_connection(const Settings& settings, const Fd& stop, bool& registered) {
   Connection connection{dial(settings.socket), stop};
-  const Request registration{.service = "nri.pkg.api.v1alpha1.Runtime",
-                             .method = "RegisterPlugin",
-                             .payload = encode_registration(settings.name, settings.index)};
+  const Request registration{
+      .service = "nri.pkg.api.v1alpha1.Runtime",
+      .method = "RegisterPlugin",
+      .payload = encode_text(1, settings.name) + encode_text(2, settings.index)};
   connection.send({.channel = Channel::runtime, .stream = 1, .body = encode_request(registration)});
   // The engine's first call may overtake its reply to ours, so one loop handles both.
   Deadline deadline = Clock::now() + response_time;

@@ -2,6 +2,8 @@
 // plugin.cpp keeps the connection, and calls.cpp answers what comes over it.
 #pragma once
 
+#include <map>
+
 #include "common/fd.hpp"
 #include "installer/nri/wire.hpp"
 
@@ -12,6 +14,15 @@ struct Settings {
   Strings namespaces;  // Their pods may ask for NVIDIA's kinds and the management kinds.
   Strings management_kinds;
   bool any_namespace = false;  // Only the management kinds are then restricted.
+};
+
+struct EngineVersion {
+  std::string name, version;
+};
+
+struct NewContainer {
+  std::string name, pod, pod_namespace;
+  std::map<std::string, std::string> pod_annotations;
 };
 
 // Returns when `stop` becomes readable, without reading it. Throws if the first connection or

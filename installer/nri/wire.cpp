@@ -1,4 +1,4 @@
-// The field numbers are those of ttrpc's request.proto and NRI's api.proto.
+// The field numbers are those of ttrpc's request.proto.
 #include "installer/nri/wire.hpp"
 
 #include <protozero/pbf_reader.hpp>
@@ -58,17 +58,17 @@ void take_frames(Channel channel, std::string& bytes, std::vector<Frame>& frames
 
 // Calls `read` at each field of that number. protozero only asserts a field's type, so we check it.
 template <typename Read>
-void read_fields(std::string_view message, unsigned number, pbf_wire_type type, Read read) {
-  try {
-    for (pbf_reader field{message.data(), message.size()}; field.next(number);) {
-      if (field.wire_type() != type)
-        throw Error{fmt::format("corrupt NRI message: field {} has the wrong type", number)};
-      read(field);
-    }
-  } catch (const protozero::exception& failure) {
-    throw Error{fmt::format("corrupt NRI message: {}", failure.what())};
+void read_fields(std::string_view message, unsigned number, pbf_wire_type type, Read read) try {
+  for (pbf_reader field{message.data(), message.size()}; field.next(number);) {
+    if (field.wire_type() != type)
+      throw Error{fmt::format("corrupt NRI message: field {} has the wrong type", number)};
+    read(field);
   }
+} catch (const protozero::exception& failure) {
+  throw Error{fmt::format("corrupt NRI message: {}", failure.what())};
 }
+
+}  // namespace
 
 std::vector<std::string_view> repeated_field(std::string_view message, unsigned number) {
   std::vector<std::string_view> values;
@@ -79,7 +79,6 @@ std::vector<std::string_view> repeated_field(std::string_view message, unsigned 
   return values;
 }
 
-// A nested message is read as text too. If the field repeats, the last one counts.
 std::string text_field(std::string_view message, unsigned number) {
   const auto values = repeated_field(message, number);
   return values.empty() ? "" : std::string{values.back()};
@@ -103,8 +102,6 @@ std::string encode_number(unsigned number, int value) {
   if (value != 0) pbf_writer{bytes}.add_int32(number, value);
   return bytes;
 }
-
-}  // namespace
 
 std::string encode_frame(const Frame& frame) {
   std::string bytes;
@@ -158,39 +155,6 @@ Response decode_response(std::string_view bytes) {
   return {.status = static_cast<Status>(number_field(status, 1)),
           .message = text_field(status, 2),
           .payload = text_field(bytes, 2)};
-}
-
-std::string encode_registration(const std::string& name, const std::string& index) {
-  return encode_text(1, name) + encode_text(2, index);
-}
-
-EngineVersion decode_configure(std::string_view bytes) {
-  return {.name = text_field(bytes, 2), .version = text_field(bytes, 3)};
-}
-
-std::string encode_subscription() {
-  constexpr int create_container_event = 1 << 3;
-  return encode_number(2, create_container_event);
-}
-
-std::string synchronize_reply(std::string_view request) {
-  return encode_number(2, number_field(request, 3));
-}
-
-NewContainer decode_create_container(std::string_view bytes) {
-  const std::string pod = text_field(bytes, 1);
-  NewContainer container{.name = text_field(text_field(bytes, 2), 3),
-                         .pod = text_field(pod, 2),
-                         .pod_namespace = text_field(pod, 4)};
-  for (const std::string_view entry : repeated_field(pod, 6))
-    container.pod_annotations[text_field(entry, 1)] = text_field(entry, 2);
-  return container;
-}
-
-std::string encode_adjustment(const Strings& cdi_devices) {
-  std::string adjustment;
-  for (const std::string& name : cdi_devices) adjustment += encode_text(8, encode_text(1, name));
-  return encode_text(1, adjustment);
 }
 
 }  // namespace nvshim::nri

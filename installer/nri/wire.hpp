@@ -1,10 +1,9 @@
-// NRI's wire format: ttrpc frames in two byte streams that share one socket, and the few protobuf
-// fields in them that the plugin uses. Other fields are skipped, and a corrupt message throws.
+// NRI's wire format: ttrpc frames in two byte streams that share one socket, and the protobuf
+// fields in them. Fields that nobody asks for are skipped, and a corrupt message throws.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <map>
 
 #include "common/limits.hpp"
 #include "common/text.hpp"
@@ -51,27 +50,16 @@ struct Response {
   std::string message, payload;
 };
 
-struct EngineVersion {
-  std::string name, version;
-};
-
-struct NewContainer {
-  std::string name, pod, pod_namespace;
-  std::map<std::string, std::string> pod_annotations;
-};
-
 std::string encode_request(const Request& request);
 Request decode_request(std::string_view bytes);
 std::string encode_response(const Response& response);
 Response decode_response(std::string_view bytes);
 
-std::string encode_registration(const std::string& name, const std::string& index);
-EngineVersion decode_configure(std::string_view bytes);
-// The plugin subscribes to CreateContainer alone.
-std::string encode_subscription();
-// The engine sends a long list of pods in parts, and each reply must repeat whether more follow.
-std::string synchronize_reply(std::string_view request);
-NewContainer decode_create_container(std::string_view bytes);
-std::string encode_adjustment(const Strings& cdi_devices);
+std::vector<std::string_view> repeated_field(std::string_view message, unsigned number);
+// A nested message is read as text too. If the field repeats, the last one counts.
+std::string text_field(std::string_view message, unsigned number);
+int number_field(std::string_view message, unsigned number);
+std::string encode_text(unsigned number, const std::string& value);
+std::string encode_number(unsigned number, int value);
 
 }  // namespace nvshim::nri

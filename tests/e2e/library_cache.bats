@@ -135,7 +135,7 @@ varied_tree() {
   ldconfig -r "$ROOT"
   libraries_opened() {
     strace -f -o /run/trace nvidia-cdi-hook update-ldcache <<<"{\"root\": \"$ROOT\"}"
-    grep -c 'pread64(.*ELF.*, 16, 0)' /run/trace || true
+    grep -c 'pread64(.*ELF.*, 64, 0)' /run/trace || true
   }
   with_cache=$(libraries_opened)
   rm "$ROOT/etc/ld.so.cache"

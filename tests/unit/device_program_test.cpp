@@ -1,7 +1,6 @@
-#include "hook/cgroup/device_program.hpp"
-
 #include <array>
 
+#include "hook/cgroup/device_filters.hpp"
 #include "tests/unit/support.hpp"
 
 namespace nvshim::hook {
