@@ -22,4 +22,10 @@ void write_output(const std::string& path, std::string_view text);
 // It has every key at its default. Those that sites most often edit are set, the rest commented.
 std::string default_config_text();
 
+struct Explanation {
+  std::string text;
+  bool refused = false;
+};
+Explanation explain_bundle(const std::string& bundle, const config::LoadedConfig& loaded);
+
 }  // namespace nvshim::ctk

@@ -1,5 +1,4 @@
-#include "ctk/explain.hpp"
-
+// What the runtime would do with a container, and why. It runs the real steps and writes nothing.
 #include <nlohmann/json.hpp>
 
 #include "common/files.hpp"

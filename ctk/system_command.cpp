@@ -61,14 +61,12 @@ std::vector<cdi::DeviceNode> existing_nodes(const driver::Options& options) {
 // This includes the nodes of MIG instances that do not exist yet.
 std::vector<cdi::DeviceNode> possible_nodes(const driver::Options& options) {
   const driver::Procfs procfs{options};
-  const driver::NodeTable table = loaded_driver(options);
   std::vector<cdi::DeviceNode> nodes;
-  for (const driver::Node& node : table.control_nodes()) nodes.push_back(node.device);
+  for (const driver::Node& node : loaded_driver(options).control_and_gpu_nodes())
+    nodes.push_back(node.device);
   Strings owners{"config", "monitor"};
-  for (const driver::ProcGpu& gpu : procfs.gpus()) {
-    nodes.push_back(table.gpu(gpu.minor).device);
+  for (const driver::ProcGpu& gpu : procfs.gpus())
     owners.push_back(fmt::format("gpu{}", gpu.minor));
-  }
   const unsigned major = procfs.majors()["nvidia-caps"];
   for (const auto& [name, minor] : procfs.mig_minors())
     if (major != 0 && contains(owners, name.substr(0, name.find('/'))))

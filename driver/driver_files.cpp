@@ -59,31 +59,6 @@ constexpr auto configurations = std::to_array<Configuration>({
     {"/etc", "vulkan/implicit_layer.d/nvidia_layers.json"},
 });
 
-class Finder {
- public:
-  Finder(const ConfinedRoot& root, Files& found) : root_{root}, found_{found} {}
-
-  // Takes `name` from the first folder that has it. Without `container_folder` it keeps its path.
-  void take(Role role, const Strings& folders, Wanted wanted,
-            std::string_view container_folder = "") {
-    for (const std::string& folder : folders) {
-      const std::string path = join_path(folder, wanted.name);
-      const auto status = root_.status(path);
-      if (!status || (role != Role::socket && !S_ISREG(status->st_mode))) continue;
-      const std::string real = root_.real_path(path).value_or(path);
-      const std::string usual = role == Role::socket ? real : path;
-      found_.push_back({role, real,
-                        container_folder.empty() ? usual : join_path(container_folder, wanted.name),
-                        wanted.needed_for});
-      return;
-    }
-  }
-
- private:
-  const ConfinedRoot& root_;
-  Files& found_;
-};
-
 // The kernel searches the folders in this order.
 Strings firmware_folders() {
   Strings folders;
@@ -129,7 +104,20 @@ bool is_loader_configuration(std::string_view container_path) {
 Installation find_installation(const Options& options, const std::string& version) {
   const ConfinedRoot root{options.on_host("/")};
   Files files = find_libraries(root, options, version);
-  Finder finder{root, files};
+  // Takes a file from the first folder that has it. Without `container_folder` it keeps its path.
+  const auto take = [&](Role role, const Strings& folders, Wanted wanted,
+                        std::string_view container_folder = "") {
+    for (const std::string& folder : folders) {
+      const std::string path = join_path(folder, wanted.name);
+      const auto status = root.status(path);
+      if (!status || (role != Role::socket && !S_ISREG(status->st_mode))) continue;
+      const std::string real = root.real_path(path).value_or(path);
+      const std::string usual = role == Role::socket ? real : path;
+      return files.push_back(
+          {role, real, container_folder.empty() ? usual : join_path(container_folder, wanted.name),
+           wanted.needed_for});
+    }
+  };
 
   Strings bin_folders = program_folders();
   for (const std::string& folder : options.library_search_paths)
@@ -137,35 +125,34 @@ Installation find_installation(const Options& options, const std::string& versio
   // Debian reaches this one by links that its packages make only when they are configured.
   bin_folders.emplace_back("/usr/lib/nvidia/current");
   std::erase_if(bin_folders, [&](const std::string& folder) { return !root.has(folder); });
-  for (const Wanted& program : programs)
-    finder.take(Role::program, bin_folders, program, "/usr/bin");
+  for (const Wanted& program : programs) take(Role::program, bin_folders, program, "/usr/bin");
 
-  for (const Wanted& socket : sockets) finder.take(Role::socket, {"/run", "/var/run"}, socket);
+  for (const Wanted& socket : sockets) take(Role::socket, {"/run", "/var/run"}, socket);
   // Anyone can write to /tmp, so only a real folder that no other user could swap is mounted.
   struct stat pipes {};
   if (::fstatat(root.find("/tmp").get(), "nvidia-mps", &pipes, AT_SYMLINK_NOFOLLOW) == 0 &&
       S_ISDIR(pipes.st_mode) && (pipes.st_uid == 0 || pipes.st_uid == ::geteuid()))
-    finder.take(Role::socket, {"/tmp"}, {"nvidia-mps", cuda}, "/tmp");
+    take(Role::socket, {"/tmp"}, {"nvidia-mps", cuda}, "/tmp");
 
   for (const std::string& base : firmware_folders()) {
     const std::string folder = fmt::format("{}/nvidia/{}", base, version);
     const Strings names = root.list(folder);
     for (const std::string& name : names)
       if (name.starts_with("gsp") && name.ends_with(".bin"))
-        finder.take(Role::firmware, {folder}, {name, capability::all});
+        take(Role::firmware, {folder}, {name, capability::all});
     if (!names.empty()) break;
   }
 
-  const Strings folders = configuration_folders(options);
+  const Strings data_folders = configuration_folders(options);
   for (const auto& [container_folder, name] : configurations)
-    finder.take(Role::graphics_support, folders, {name, 0}, container_folder);
+    take(Role::graphics_support, data_folders, {name, 0}, container_folder);
   // RPM hosts name Vulkan's file after the processor.
-  finder.take(Role::graphics_support, folders,
-              {fmt::format("vulkan/icd.d/nvidia_icd.{}.json", native_architecture), 0}, "/etc");
-  finder.take(Role::graphics_support, bin_folders, {"nvidia-xconfig", 0}, "/usr/bin");
-  finder.take(Role::graphics_support, x_module_folders(files, "drivers"), {"nvidia_drv.so", 0});
-  finder.take(Role::graphics_support, x_module_folders(files, "extensions"),
-              {"libglxserver_nvidia.so." + version, 0});
+  take(Role::graphics_support, data_folders,
+       {fmt::format("vulkan/icd.d/nvidia_icd.{}.json", native_architecture), 0}, "/etc");
+  take(Role::graphics_support, bin_folders, {"nvidia-xconfig", 0}, "/usr/bin");
+  take(Role::graphics_support, x_module_folders(files, "drivers"), {"nvidia_drv.so", 0});
+  take(Role::graphics_support, x_module_folders(files, "extensions"),
+       {"libglxserver_nvidia.so." + version, 0});
   for (File& file : files) file.host_path = options.on_host(file.real_path);
   return {version, std::move(files)};
 }

@@ -16,13 +16,6 @@
 namespace nvshim::driver {
 namespace {
 
-Fd open_folder(const std::string& path) {
-  make_folders(path);
-  Fd folder{::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
-  if (!folder) throw_errno("opening {}", printable(path));
-  return folder;
-}
-
 // Another start may have made the node meanwhile, and could no longer bind it if it were replaced.
 bool put_in_place(const std::string& temporary, const Node& node) {
   const char* path = node.device.path_on_host().c_str();
@@ -128,13 +121,19 @@ void provide_nodes(const Nodes& nodes) {
   keep_dev_char_links(devices);
 }
 
-void link_in_dev_char(const cdi::DeviceNode& node, const std::string& folder) {
-  const std::string name = fmt::format("{}:{}", node.major, node.minor);
+bool has_dev_char_link(const cdi::DeviceNode& node, const std::string& folder) {
   struct stat linked {};
-  if (::stat(join_path(folder, name).c_str(), &linked) == 0 && S_ISCHR(linked.st_mode) &&
-      major(linked.st_rdev) == node.major && minor(linked.st_rdev) == node.minor)
-    return;
-  replace_link_at(open_folder(folder), name, node.path_on_host());
+  return ::stat(fmt::format("{}/{}:{}", folder, node.major, node.minor).c_str(), &linked) == 0 &&
+         S_ISCHR(linked.st_mode) && major(linked.st_rdev) == node.major &&
+         minor(linked.st_rdev) == node.minor;
+}
+
+void link_in_dev_char(const cdi::DeviceNode& node, const std::string& folder) {
+  if (has_dev_char_link(node, folder)) return;
+  make_folders(folder);
+  const Fd opened{::open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+  if (!opened) throw_errno("opening {}", printable(folder));
+  replace_link_at(opened, fmt::format("{}:{}", node.major, node.minor), node.path_on_host());
 }
 
 void keep_dev_char_links(const std::vector<cdi::DeviceNode>& nodes) {

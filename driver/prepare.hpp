@@ -22,6 +22,7 @@ void create_node(const Node& node);
 void provide_nodes(const Nodes& nodes);
 
 // systemd finds a unit's devices by these links, and drops those without one when it reloads.
+bool has_dev_char_link(const cdi::DeviceNode& node, const std::string& folder = "/dev/char");
 void link_in_dev_char(const cdi::DeviceNode& node, const std::string& folder = "/dev/char");
 // Makes those links for the driver's nodes among `nodes`, if we may. A failure is a warning.
 void keep_dev_char_links(const std::vector<cdi::DeviceNode>& nodes);

@@ -113,10 +113,15 @@ void read_mig_right(Ask& ask, std::string_view right, const std::string& name) {
             Remedy{fmt::format("give it CAP_SYS_ADMIN, or unset NVIDIA_{}", name)}};
 }
 
-// Fills in the rest of an ask that has its container, its injector and its configured mode.
+// `ask` has its container and its injector, and a mode if the injector overrides the config's.
 Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
   const Config& config = loaded.config;
   const Container& container = ask.container;
+  if (ask.mode == Mode::automatic) {
+    ask.mode = config.mode;
+    ask.mode_reason =
+        ask.mode == Mode::automatic ? "there is no request to choose by" : "it is configured";
+  }
   if (loaded.broken) {
     ask.config_fault = fault_of_broken_config(ask, config, *loaded.broken);
     if (ask.config_fault) return ask;
@@ -142,13 +147,6 @@ Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
   return ask;
 }
 
-Ask in_configured_mode(Container container, Mode mode) {
-  return {.mode = mode,
-          .mode_reason =
-              mode == Mode::automatic ? "there is no request to choose by" : "it is configured",
-          .container = std::move(container)};
-}
-
 }  // namespace
 
 bool Omissions::covers(const driver::File& file) const {
@@ -158,7 +156,7 @@ bool Omissions::covers(const driver::File& file) const {
 }
 
 Ask ask_at_runtime(Container container, const config::LoadedConfig& loaded) {
-  Ask ask = read_container(in_configured_mode(std::move(container), loaded.config.mode), loaded);
+  Ask ask = read_container({.container = std::move(container)}, loaded);
   for (const driver::Companion& companion : driver::companions)
     if (ask.container.variable(companion.variable) == "enabled")
       ask.companions.push_back(companion);
@@ -170,9 +168,8 @@ Ask ask_at_hook(Container container, const config::LoadedConfig& loaded) {
   config::LoadedConfig for_hook = loaded;
   for_hook.config.annotation_prefixes.clear();
 
-  Ask ask = in_configured_mode(std::move(container), loaded.config.mode);
-  ask.injector = Injector::hook;
-  if (loaded.config.skip_mode_detection || ask.mode == Mode::jit_cdi) {
+  Ask ask{.injector = Injector::hook, .container = std::move(container)};
+  if (loaded.config.skip_mode_detection || loaded.config.mode == Mode::jit_cdi) {
     ask.mode = Mode::legacy;
     ask.mode_reason = loaded.config.skip_mode_detection ? "skip-mode-detection is set"
                                                         : "the hook runs without the runtime";

@@ -1,5 +1,4 @@
 // The spec files. A fault in another vendor's spec fails no GPU container, so it is a warning.
-#include <array>
 #include <map>
 
 #include "cdi-lib/validate.hpp"
@@ -195,17 +194,12 @@ Findings check_versions(Context& context) {
   return or_ok(findings, "no spec is too new for the installed engines");
 }
 
-constexpr auto cdi_table = std::to_array<Check>({
-    {"cdi.rejected", check_rejected},
-    {"cdi.conflicts", check_conflicts},
-    {"cdi.shadowed", check_shadowed},
-    {"cdi.stale", check_stale},
-    {"cdi.hooks", check_hooks},
-    {"cdi.version", check_versions},
-});
-
 }  // namespace
 
-std::span<const Check> cdi_checks() { return cdi_table; }
+std::vector<Check> cdi_checks() {
+  return {{"cdi.rejected", check_rejected}, {"cdi.conflicts", check_conflicts},
+          {"cdi.shadowed", check_shadowed}, {"cdi.stale", check_stale},
+          {"cdi.hooks", check_hooks},       {"cdi.version", check_versions}};
+}
 
 }  // namespace nvshim::ctk::doctor

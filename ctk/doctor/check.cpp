@@ -40,27 +40,25 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-std::string ctk_command(const Context& context) {
-  if (context.loaded.path == config::default_config_path()) return "nvidia-ctk";
-  return "nvidia-ctk --config " + shell_word(context.loaded.path);
-}
-
 std::string generate_command(const Context& context, const std::string& kind,
                              const std::string& path, const std::string& options) {
   if (kind != planner::gpu_kind && kind != planner::management_kind)
     return advice(
         fmt::format("have the program that provides {} write its spec afresh", printable(kind)));
+  const std::string& config = context.loaded.path;
   const std::string root = survey::recorded_root(context.registry, kind);
   // Containers may ask by the names that the spec has now.
   const Strings names = context.registry.device_names(kind);
   const bool has_typed_names = std::ranges::any_of(names, [](const std::string& name) {
     return name.starts_with("gpu") || name.starts_with("mig");
   });
-  return fmt::format("{} cdi generate{}{}{}{} --output={}", ctk_command(context),
-                     has_typed_names ? " --device-name-strategy=index,type-index,uuid" : "",
-                     kind == planner::management_kind ? " --mode=management" : "",
-                     root.empty() || !is_folder(root) ? "" : " --driver-root=" + shell_word(root),
-                     options, shell_word(path));
+  return fmt::format(
+      "nvidia-ctk{} cdi generate{}{}{}{} --output={}",
+      config == config::default_config_path() ? "" : " --config " + shell_word(config),
+      has_typed_names ? " --device-name-strategy=index,type-index,uuid" : "",
+      kind == planner::management_kind ? " --mode=management" : "",
+      root.empty() || !is_folder(root) ? "" : " --driver-root=" + shell_word(root), options,
+      shell_word(path));
 }
 
 }  // namespace nvshim::ctk::doctor

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -43,10 +42,10 @@ struct Check {
   Findings (*run)(Context&);  // An Error that it throws becomes an `error`.
 };
 
-std::span<const Check> driver_checks();
-std::span<const Check> cdi_checks();
-std::span<const Check> config_checks();
-std::span<const Check> engine_checks();
+std::vector<Check> driver_checks();
+std::vector<Check> cdi_checks();
+std::vector<Check> config_checks();
+std::vector<Check> engine_checks();
 
 inline Status error_if(bool fails) { return fails ? Status::error : Status::warning; }
 inline Findings ok(std::string message) { return {{Status::ok, std::move(message)}}; }
@@ -60,8 +59,6 @@ Finding finding_of(const Error& error, Status status = Status::error);
 std::string advice(std::string_view text);
 // Returns one shell word, on one line, whatever bytes it holds.
 std::string shell_word(std::string_view text);
-// Returns the start of an nvidia-ctk command that reads the config that was examined.
-std::string ctk_command(const Context& context);
 // Returns the command that writes a spec of `kind` to `path`, or advice if its writer is somebody
 // else.
 std::string generate_command(const Context& context, const std::string& kind,

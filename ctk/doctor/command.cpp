@@ -7,7 +7,6 @@
 #include "common/process.hpp"
 #include "ctk/commands.hpp"
 #include "ctk/doctor/check.hpp"
-#include "ctk/explain.hpp"
 
 namespace nvshim::ctk {
 namespace {
@@ -20,16 +19,12 @@ struct Result {
 };
 using Results = std::vector<Result>;
 
-struct Look {
-  std::string_view word;
-  std::string_view colour;
-};
+// Both are in the order of Status.
+constexpr std::array status_words{"ok", "warning", "error", "skipped"};
+constexpr std::array status_colours{"32", "33", "1;31", "2"};
 
-const Look& look_of(Status status) {
-  // The rows are in the order of Status.
-  static constexpr auto looks =
-      std::to_array<Look>({{"ok", "32"}, {"warning", "33"}, {"error", "1;31"}, {"skipped", "2"}});
-  return looks.at(static_cast<std::size_t>(status));
+std::ptrdiff_t count(const Results& results, Status status) {
+  return std::ranges::count(results, status, [](const Result& one) { return one.finding.status; });
 }
 
 // One check that fails hides no other.
@@ -54,7 +49,7 @@ std::string as_json(const Results& results) {
   Json list = Json::array();
   for (const auto& [check, finding] : results)
     list.push_back({{"check", check},
-                    {"status", look_of(finding.status).word},
+                    {"status", status_words.at(static_cast<std::size_t>(finding.status))},
                     {"message", finding.message},
                     {"remedy", finding.remedy}});
   return list.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -63,13 +58,12 @@ std::string as_json(const Results& results) {
 std::string as_text(const Results& results, bool colour) {
   constexpr std::string_view indent = "         ";
   std::string text;
-  std::size_t errors = 0;
-  std::size_t warnings = 0;
   for (const auto& [check, finding] : results) {
-    const Look& look = look_of(finding.status);
-    const std::string word = fmt::format("{:<8}", look.word);
-    text += fmt::format("{} {:<23}",
-                        colour ? fmt::format("\033[{}m{}\033[0m", look.colour, word) : word, check);
+    const auto status = static_cast<std::size_t>(finding.status);
+    const std::string word = fmt::format("{:<8}", status_words.at(status));
+    text += fmt::format(
+        "{} {:<23}",
+        colour ? fmt::format("\033[{}m{}\033[0m", status_colours.at(status), word) : word, check);
     // A message of several lines, such as an explanation, goes below as a block.
     if (contains(finding.message, '\n')) {
       text.erase(text.find_last_not_of(' ') + 1);
@@ -79,9 +73,9 @@ std::string as_text(const Results& results, bool colour) {
       text += " " + finding.message;
     }
     text += finding.remedy.empty() ? "\n" : fmt::format("\n{}{}\n", indent, finding.remedy);
-    errors += finding.status == Status::error ? 1 : 0;
-    warnings += finding.status == Status::warning ? 1 : 0;
   }
+  const auto errors = count(results, Status::error);
+  const auto warnings = count(results, Status::warning);
   return text + fmt::format("\n{} error{}, {} warning{}\n", errors, errors == 1 ? "" : "s",
                             warnings, warnings == 1 ? "" : "s");
 }
@@ -89,7 +83,7 @@ std::string as_text(const Results& results, bool colour) {
 int examine(const commands::Arguments& args) {
   Context context{config::load_config(config_path(args))};
   Results results;
-  for (const auto group : {driver_checks(), cdi_checks(), config_checks(), engine_checks()})
+  for (const auto& group : {driver_checks(), cdi_checks(), config_checks(), engine_checks()})
     for (const Check& check : group)
       record(results, check.name, [&] { return check.run(context); });
   if (args.has("bundle"))
@@ -98,10 +92,7 @@ int examine(const commands::Arguments& args) {
   const bool colour = ::isatty(STDOUT_FILENO) == 1 && environment_variable("NO_COLOR").empty() &&
                       environment_variable("TERM") != "dumb";
   commands::print(args.on("json") ? as_json(results) : as_text(results, colour));
-  return std::ranges::any_of(
-             results, [](const Result& result) { return result.finding.status == Status::error; })
-             ? 1
-             : 0;
+  return count(results, Status::error) > 0 ? 1 : 0;
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 // config.toml, and whether its settings can work on this node.
-#include <array>
 
 #include "common/files.hpp"
 #include "common/process.hpp"
@@ -154,18 +153,16 @@ Findings check_no_cgroups(Context& context) {
            set_command(context, "nvidia-container-cli.no-cgroups", "false")}};
 }
 
-constexpr auto config_table = std::to_array<Check>({
-    {"config.keys", check_keys},
-    {"config.runtime", check_runtime},
-    {"config.default-kind", check_default_kind},
-    {"config.management", check_management},
-    {"config.hook", check_helpers},
-    {"config.kubelet", check_checkpoint},
-    {"config.no-cgroups", check_no_cgroups},
-});
-
 }  // namespace
 
-std::span<const Check> config_checks() { return config_table; }
+std::vector<Check> config_checks() {
+  return {{"config.keys", check_keys},
+          {"config.runtime", check_runtime},
+          {"config.default-kind", check_default_kind},
+          {"config.management", check_management},
+          {"config.hook", check_helpers},
+          {"config.kubelet", check_checkpoint},
+          {"config.no-cgroups", check_no_cgroups}};
+}
 
 }  // namespace nvshim::ctk::doctor

@@ -1,13 +1,10 @@
 // The kernel module, its libraries, its nodes and its GPUs.
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
-
-#include <array>
 
 #include "cdi-lib/apply.hpp"
 #include "common/files.hpp"
 #include "ctk/doctor/check.hpp"
 #include "driver/companions.hpp"
+#include "driver/prepare.hpp"
 #include "driver/tegra/tegra.hpp"
 
 namespace nvshim::ctk::doctor {
@@ -91,11 +88,7 @@ Findings check_dev_char(Context& context) {
   Strings unlinked;
   for (const std::string& path : driver::gpu_driver_nodes(context.options)) {
     const auto node = cdi::inspect_host_node(context.options.node_on_host(path));
-    if (!node) continue;
-    struct stat linked {};
-    if (::stat(fmt::format("/dev/char/{}:{}", node->major, node->minor).c_str(), &linked) < 0 ||
-        major(linked.st_rdev) != node->major || minor(linked.st_rdev) != node->minor)
-      unlinked.push_back(printable(path));
+    if (node && !driver::has_dev_char_link(*node)) unlinked.push_back(printable(path));
   }
   if (unlinked.empty()) return ok("every node has its link in /dev/char");
   const std::string& root = context.options.root;
@@ -130,16 +123,14 @@ Findings check_gpus(Context& context) {
   return or_ok(findings, fmt::format("NVML reports {} healthy", report.gpus.size()));
 }
 
-constexpr auto driver_table = std::to_array<Check>({
-    {"driver.module", check_module},
-    {"driver.libraries", check_libraries},
-    {"driver.nodes", check_nodes},
-    {"driver.dev-char", check_dev_char},
-    {"driver.gpus", check_gpus},
-});
-
 }  // namespace
 
-std::span<const Check> driver_checks() { return driver_table; }
+std::vector<Check> driver_checks() {
+  return {{"driver.module", check_module},
+          {"driver.libraries", check_libraries},
+          {"driver.nodes", check_nodes},
+          {"driver.dev-char", check_dev_char},
+          {"driver.gpus", check_gpus}};
+}
 
 }  // namespace nvshim::ctk::doctor

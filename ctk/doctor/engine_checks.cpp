@@ -1,5 +1,4 @@
 // How the engines are set up to reach our runtime and hook.
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "common/limits.hpp"
@@ -9,7 +8,6 @@
 
 namespace nvshim::ctk::doctor {
 
-using namespace engines;
 namespace {
 
 constexpr const char* no_containerd = "there is no containerd configuration to read";
@@ -63,12 +61,13 @@ Findings check_handlers(Context& context) {
 Findings check_drop_ins(Context& context) {
   const Engine* engine = readable_engine(context, "containerd");
   if (!engine) return skipped(no_containerd);
-  const containerd::Layout layout = containerd::find_layout({});
-  const auto files = containerd::load_files(layout.root);
-  const int root_version = containerd::version_of(containerd::document_of(files[0]));
+  const engines::containerd::Layout layout = engines::containerd::find_layout({});
+  const auto files = engines::containerd::load_files(layout.root);
+  const int root_version =
+      engines::containerd::version_of(engines::containerd::document_of(files[0]));
   Findings findings;
   for (const auto& file : files) {
-    const int version = containerd::version_of(containerd::document_of(file));
+    const int version = engines::containerd::version_of(engines::containerd::document_of(file));
     if (version <= root_version) continue;
     // containerd 1.x does not compare the two, and knows version 2.
     const bool tolerated = version == 2 && engine->release && engine->release->first_part() < 2;
@@ -154,16 +153,14 @@ Findings check_crun(Context& context) {
   return ok("there is no crun 1.23 or later");
 }
 
-constexpr auto engine_table = std::to_array<Check>({
-    {"engines.registered", check_registered},
-    {"engines.handlers", check_handlers},
-    {"engines.drop-ins", check_drop_ins},
-    {"engines.systemd-cgroup", check_systemd_cgroup},
-    {"engines.crun", check_crun},
-});
-
 }  // namespace
 
-std::span<const Check> engine_checks() { return engine_table; }
+std::vector<Check> engine_checks() {
+  return {{"engines.registered", check_registered},
+          {"engines.handlers", check_handlers},
+          {"engines.drop-ins", check_drop_ins},
+          {"engines.systemd-cgroup", check_systemd_cgroup},
+          {"engines.crun", check_crun}};
+}
 
 }  // namespace nvshim::ctk::doctor

@@ -12,8 +12,11 @@
 
 namespace nvshim::ctk::doctor {
 
-using namespace engines;
 namespace {
+
+namespace containerd = engines::containerd;
+using engines::text_at;
+using engines::value_at;
 
 struct CdiLimit {
   std::string_view engine;
@@ -52,7 +55,8 @@ void read_containerd(Engine& engine) {
   // The containerd on PATH is not a distribution's own.
   if (!layout.program) engine.release.reset();
   auto files = containerd::load_files(layout.root);
-  if (const Contents text = layout.is_k0s ? read_engine_file(layout.drop_in) : Contents{})
+  if (const engines::Contents text =
+          layout.is_k0s ? engines::read_engine_file(layout.drop_in) : engines::Contents{})
     files.push_back({layout.drop_in, *text});
   const bool is_2x = containerd::version_of(containerd::document_of(files[0])) > 2 ||
                      (engine.release && engine.release->first_part() >= 2);
@@ -68,14 +72,17 @@ void read_containerd(Engine& engine) {
 }
 
 void read_crio(Engine& engine) {
-  const Json runtime = value_at(crio_settings(), {"crio", "runtime"});
+  const Json runtime = value_at(engines::crio_settings(), {"crio", "runtime"});
   read_handlers(engine, value_at(runtime, {"runtimes"}), {"runtime_path"});
   engine.default_handler = text_at(runtime, {"default_runtime"});
 }
 
 void read_docker(Engine& engine) {
   const Json settings =
-      Editor{Syntax::json, read_engine_file(docker_config).value_or(""), docker_config}.document();
+      engines::Editor{engines::Syntax::json,
+                      engines::read_engine_file(engines::docker_config).value_or(""),
+                      engines::docker_config}
+          .document();
   read_handlers(engine, value_at(settings, {"runtimes"}), {"path"});
   engine.default_handler = text_at(settings, {"default-runtime"});
   // It is on by default from 28.2.
@@ -94,9 +101,12 @@ struct KnownEngine {
 constexpr auto known_engines = std::to_array<KnownEngine>({
     {"containerd", "containerd", [] { return exists(containerd::find_layout({}).root); },
      read_containerd},
-    {"crio", "crio", [] { return exists(crio_config) || exists(std::string{crio_config} + ".d"); },
+    {"crio", "crio",
+     [] {
+       return exists(engines::crio_config) || exists(std::string{engines::crio_config} + ".d");
+     },
      read_crio},
-    {"docker", "dockerd", [] { return exists(docker_config); }, read_docker},
+    {"docker", "dockerd", [] { return exists(engines::docker_config); }, read_docker},
     {"podman", "podman", [] { return false; },
      [](Engine& engine) { engine.takes_handlers = false; }},
 });

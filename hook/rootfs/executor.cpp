@@ -22,13 +22,6 @@ using namespace planner;
 struct Layout {
   std::string libraries;
   std::optional<std::string> libraries32;
-
-  // Returns nothing for a place that the image cannot have.
-  std::optional<std::string> resolve(const RootfsPath& at) const {
-    const std::optional<std::string> folder =
-        at.base == Base::library_folder ? libraries : libraries32;
-    return folder && !at.path.empty() ? join_path(*folder, at.path) : folder;
-  }
 };
 
 Layout layout_of(const ConfinedRoot& root) {
@@ -152,11 +145,14 @@ class Executor {
   }
 
  private:
-  // The layout is read once, before our own mounts can change what it looks like.
+  // Returns nothing for a place that the image cannot have. The layout is read only once, since our
+  // own mounts change what it looks like.
   std::optional<std::string> resolve(const RootfsPath& at) {
     if (at.base == Base::root) return at.path;
     if (!layout_) layout_ = layout_of(root_);
-    return layout_->resolve(at);
+    const std::optional<std::string> folder =
+        at.base == Base::library_folder ? layout_->libraries : layout_->libraries32;
+    return folder && !at.path.empty() ? join_path(*folder, at.path) : folder;
   }
 
   Mounts& container_;
