@@ -32,11 +32,14 @@ Settings salvage(std::string_view text, Strings& unreadable) {
     const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
     const bool is_header = trim(line).starts_with('[');
     if (is_header) header = line.size() < 256 ? line : broken_header;
-    // Below a broken header only `runtimes` is read, since no other table has a key of that name.
-    const bool is_runtimes = header == broken_header && trim(line).starts_with("runtimes");
+    // Below a broken header we read only the two keys that we cannot do without, by their names.
+    std::string_view table = is_header ? "" : header;
+    if (table == broken_header && trim(line).starts_with("runtimes"))
+      table = "[nvidia-container-runtime]\n";
+    if (table == broken_header && trim(line).starts_with("annotation-prefixes"))
+      table = "[nvidia-container-runtime.modes.cdi]\n";
     const auto parse = [&](std::string_view statement) {
-      const std::string_view table = is_runtimes ? "[nvidia-container-runtime]\n" : header;
-      return parse_toml_settings(fmt::format("{}{}", is_header ? "" : table, statement));
+      return parse_toml_settings(fmt::format("{}{}", table, statement));
     };
     std::string_view statement = line;
     auto parsed = parse(statement);
@@ -62,13 +65,14 @@ Settings salvage(std::string_view text, Strings& unreadable) {
 
 // If an unreadable line tries to set `key`, returns the words that follow the key. A pasted line of
 // JSON, of a shell or of containerd's config may only mention it.
-std::optional<Strings> attempted_value(std::string line, const std::string& key) {
-  const bool starts_with_key = lowercase(line).starts_with(key);
-  std::erase_if(line, [](char c) { return contains(std::string_view{"[]\"' \t"}, c); });
-  const std::size_t at = starts_with_key ? 0 : lowercase(line).find(key + "=");
+std::optional<Strings> attempted_value(std::string line, std::string_view key) {
+  line = line.substr(0, line.find('#'));
+  const std::size_t at = lowercase(line).find(key);
   if (at == std::string::npos) return std::nullopt;
+  const std::size_t next = line.find_first_not_of("\"' \t", at + key.size());
+  if (at != 0 && (next == std::string::npos || line[next] != '=')) return std::nullopt;
   std::ranges::replace_if(
-      line, [](char c) { return contains(std::string_view{"=:#\r"}, c); }, ',');
+      line, [](char c) { return contains(std::string_view{"=[]\"' \t"}, c); }, ',');
   return split_list(line.substr(at + key.size()));
 }
 
@@ -86,7 +90,8 @@ class Loader {
     std::vector<TomlValue> runtimes_values;
     bool runtimes_in_doubt = contains(file.text, '\0');
     for (const std::string& line : unreadable) {
-      if (attempted_value(line, "runtimes")) runtimes_in_doubt = true;
+      // A lone carriage return may hide any number of statements.
+      if (attempted_value(line, "runtimes") || contains(line, '\r')) runtimes_in_doubt = true;
       append(likely_variables_, attempted_value(line, "swarm-resource").value_or(Strings{}));
       append(likely_prefixes_, attempted_value(line, "annotation-prefixes").value_or(Strings{}));
     }

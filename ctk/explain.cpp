@@ -9,8 +9,8 @@
 #include "engines/diff.hpp"
 #include "hook/cdi_hooks.hpp"
 #include "planner/nvidia.hpp"
-#include "planner/plan.hpp"
-#include "survey/survey.hpp"
+#include "runtime/decision.hpp"
+#include "survey/take_survey.hpp"
 
 namespace nvshim::ctk {
 namespace {
@@ -214,11 +214,10 @@ Json explain(oci::Spec& spec, const std::string& path, const config::LoadedConfi
   };
   const std::string old_text = laid_out();
   const Ask ask = ask_at_runtime(container_of(spec), loaded);
-  const Survey survey =
-      survey::take_survey(ask, loaded, driver::NvmlUse::unless_it_creates_nodes).survey;
+  const Survey survey = survey::take_survey(ask, loaded, survey::Occasion::dry_run).survey;
   const Grant grant = make_grant(ask, survey, loaded.config);
   const Plan plan = make_plan(ask, survey, grant, loaded.config);
-  apply_plan(plan, spec);
+  runtime::apply_plan(plan, spec);
 
   Json report = reasons_of(survey, grant, plan);
   Json warnings = loaded.warnings;

@@ -86,8 +86,8 @@ std::string Host::driver_state() const {
 
 bool Host::may_run_nvml() {
   if (nvml_use_ == NvmlUse::unless_it_creates_nodes)
-    node_that_nvml_lacks_ = NodeTable{options_}.missing_node_of_nvml();
-  return !node_that_nvml_lacks_;
+    node_nvml_would_create_ = NodeTable{options_}.missing_node_of_nvml();
+  return !node_nvml_would_create_;
 }
 
 NvmlReport Host::probe(const std::function<NvmlReport()>& run) {

@@ -35,7 +35,9 @@ class Host {
 
   // If NVML was not asked because it would have created a node, this is that node. The report is
   // then an estimate from procfs, without brands, architectures and the CUDA version.
-  const std::optional<std::string>& node_that_nvml_lacks() const { return node_that_nvml_lacks_; }
+  const std::optional<std::string>& node_nvml_would_create() const {
+    return node_nvml_would_create_;
+  }
   // A probe that has failed is not run again: each later call throws this.
   const std::optional<Error>& nvml_fault() const { return nvml_fault_; }
   // Returns what write_nvml_cache should save, if anything.
@@ -54,7 +56,7 @@ class Host {
   std::optional<NvmlReport> nvml_;
   std::optional<Error> nvml_fault_;
   bool has_mig_ = false;
-  std::optional<std::string> node_that_nvml_lacks_;
+  std::optional<std::string> node_nvml_would_create_;
 };
 
 // Returns the absolute path of a hook program. A bare name is looked for beside this program, then

@@ -90,8 +90,11 @@ int list(const Arguments& args) {
   if (everything || names_nodes) {
     for (const driver::Node& node : planner::nodes_of(grant, *survey.driver, capability::all))
       print(node.device.path + "\n");
-    for (const std::string& path : std::get<planner::MaskDriverProcfs>(plan.operations.at(0)).binds)
-      if (path.ends_with("/access")) print(path + "\n");
+    std::set<std::string> printed;
+    for (const planner::LiveDevice& granted : grant.devices)
+      for (const std::string& path : granted.proc_paths)
+        if (grant.mig_rights.empty() && path.ends_with("/access") && printed.insert(path).second)
+          print(path + "\n");
   }
   for (const auto& [role, option] : {std::pair{Role::program, "binaries"},
                                      {Role::library, "libraries"},

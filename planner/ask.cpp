@@ -155,6 +155,18 @@ bool Omissions::covers(const driver::File& file) const {
          (fabricmanager && file.real_path.ends_with("fabricmanager/socket"));
 }
 
+bool is_held_to_allocation(const Ask& ask, const Config& config) {
+  return config.require_kubelet_allocation && ask.pod && !ask.container.privileged &&
+         std::ranges::any_of(ask.requests, [](const Request& request) {
+           return is_nvidia_kind(request.name.kind);
+         });
+}
+
+bool names_all_gpus(const cdi::QualifiedName& name) {
+  return is_nvidia_kind(name.kind) && name.kind.ends_with("/gpu") &&
+         equals_ignoring_case(name.device, "all");
+}
+
 Ask ask_at_runtime(Container container, const config::LoadedConfig& loaded) {
   Ask ask = read_container({.container = std::move(container)}, loaded);
   for (const driver::Companion& companion : driver::companions)

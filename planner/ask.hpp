@@ -33,8 +33,9 @@ struct Ask {
   // A request under a broken config is refused, since the policy is not known.
   std::optional<Error> config_fault;
 
-  // A fault in one of these three matters only in a mode that uses it.
-  Result<Capabilities> capabilities;  // With a fault, the value has the names that are supported.
+  // A fault in one of these three matters only in a mode that uses it. The CDI modes pass over an
+  // unsupported capability, so `capabilities` holds the supported ones even beside a fault.
+  Result<Capabilities> capabilities;
   Result<std::vector<unsigned>> imex_channels;
   Result<Strings> mig_rights;  // They are "config" and "monitor".
 
@@ -44,6 +45,16 @@ struct Ask {
   std::optional<PodIdentity> pod;
   Container container;
 };
+
+// Whether the prestart hook, and not config.json, brings the devices into the container.
+inline bool is_by_hook(const Ask& ask, Mode mode) {
+  return ask.injector == Injector::hook || mode == Mode::legacy;
+}
+
+// Whether the kubelet's allocation limits this container.
+bool is_held_to_allocation(const Ask& ask, const config::Config& config);
+// Whether the name means every GPU, which an allocation narrows instead of dropping it.
+bool names_all_gpus(const cdi::QualifiedName& name);
 
 Ask ask_at_runtime(Container container, const config::LoadedConfig& loaded);
 // This is for a prestart hook that runs without our runtime.

@@ -13,7 +13,7 @@ using Resolutions = std::vector<Resolution>;
 
 void note_engine_injection(const Ask& ask, const Survey& survey, Notes& notes) {
   Strings others;
-  for (const std::string& path : survey.superseded_footprint)
+  for (const std::string& path : survey.superseded_node_paths)
     if (std::ranges::count(ask.container.devices, path, &oci::Device::path) == 0)
       others.push_back(printable(path));
   std::string rule = "the container's GPUs are already injected";
@@ -43,22 +43,23 @@ bool declares_itself_a_manager(const Ask& ask, const Config& config) {
 bool is_allocated(const Resolution& wanted, const Survey& survey, const Allocation& allocation) {
   const cdi::QualifiedName& name = wanted.request.name;
   if (is_gpu_or_mig_uuid(name.device) && contains(allocation.ids, name.device)) return true;
-  if (wanted.footprint && wanted.footprint->empty()) return true;
+  if (wanted.node_paths && wanted.node_paths->empty()) return true;
   if (allocation.ids.empty()) return false;
-  // CSV files describe one GPU, whatever it is called.
-  if (name.kind == live_kind && (survey.tegra || survey.mode == Mode::csv)) return true;
 
-  Footprint allowed;
+  NodePaths allowed;
   const auto is_part = [](const std::string& path) { return !is_gpu_node(path); };
-  const bool wants_parts = wanted.footprint && std::ranges::any_of(*wanted.footprint, is_part);
+  const bool wants_parts = wanted.node_paths && std::ranges::any_of(*wanted.node_paths, is_part);
+  bool is_certain = wanted.node_paths.has_value();
   if (const auto own = allocation.by_kind.find(name.kind); own != allocation.by_kind.end())
-    for (const Resolution& device : own->second)
-      // A MIG device's parent is allowed only as a part of it.
-      if (device.footprint && (wants_parts || std::ranges::none_of(*device.footprint, is_part)))
-        allowed.insert(device.footprint->begin(), device.footprint->end());
-  if (wanted.footprint && std::ranges::includes(allowed, *wanted.footprint)) return true;
+    for (const Resolution& device : own->second) {
+      is_certain = is_certain && device.node_paths;
+      // An allocated MIG instance brings its GPU's node, but does not allow the whole GPU.
+      if (device.node_paths && (wants_parts || std::ranges::none_of(*device.node_paths, is_part)))
+        allowed.insert(device.node_paths->begin(), device.node_paths->end());
+    }
+  if (wanted.node_paths && std::ranges::includes(allowed, *wanted.node_paths)) return true;
   // It may well be the pod's own GPU, which the pod must not silently do without.
-  if (survey.driver_fault) throw Error{*survey.driver_fault};
+  if (!is_certain && survey.driver_fault) throw Error{*survey.driver_fault};
   return false;
 }
 
@@ -111,12 +112,30 @@ void add_devices(Grant& grant, const std::vector<LiveDevice>& devices) {
   }
 }
 
+void check_mode_can_serve(const Request& request, const Ask& ask, Mode mode) {
+  if (ask.injector == Injector::hook && mode == Mode::csv)
+    throw Error{
+        "invoking the NVIDIA Container Runtime Hook directly (e.g. specifying the docker "
+        "--gpus flag) is not supported in csv mode",
+        Remedy{"use the NVIDIA Container Runtime (e.g. specify the --runtime=nvidia flag) "
+               "instead"}};
+  if (mode == Mode::legacy && request.name.kind != live_kind)
+    throw Error{fmt::format("device error: {}: unknown device: legacy mode takes no CDI names",
+                            printable(request.id)),
+                Remedy{"ask for an index or a UUID, or use mode auto or cdi"}};
+  if (ask.injector == Injector::hook && !is_nvidia_kind(request.name.kind))
+    throw Error{fmt::format("device error: {}: the prestart hook gives only NVIDIA's devices",
+                            printable(request.name.str())),
+                Remedy{"use nvidia-container-runtime, or the engine's own CDI support"}};
+}
+
 // A request that is allowed and cannot be met refuses the container.
-void grant_devices(Grant& grant, const Resolutions& allowed, const Survey& survey,
-                   const Config& config, bool by_hook) {
+void grant_devices(Grant& grant, const Resolutions& allowed, const Ask& ask, const Survey& survey,
+                   const Config& config) {
   Requests unresolved;
   for (const Resolution& resolution : allowed) {
     grant.requests.push_back(resolution.request);
+    check_mode_can_serve(resolution.request, ask, survey.mode);
     if (resolution.answer == Answer::none && !resolution.fault)
       unresolved.push_back(resolution.request);
   }
@@ -135,7 +154,7 @@ void grant_devices(Grant& grant, const Resolutions& allowed, const Survey& surve
       grant.spec_parts.push_back(part);
       for (const std::string& warning : part->warnings) grant.notes.warning(warning);
     }
-    if (resolution.answer != Answer::discovery && !by_hook) continue;
+    if (resolution.answer != Answer::discovery && ask.injector == Injector::runtime) continue;
     grant.includes_driver = true;
     grant.includes_tegra_gpu |= survey.tegra && resolution.request.name.device != "none";
     add_devices(grant, resolution.devices);
@@ -188,7 +207,7 @@ void review_requirements(Grant& grant, const Resolutions& allowed, const Ask& as
                          const Survey& survey, bool is_enforced) {
   if (grant.includes_driver && survey.tegra && survey.tegra->nvml)
     check_requirements(ask.requirements, {.cuda_version = {survey.tegra->nvml->cuda_version}});
-  if (!survey.driver || survey.driver->node_that_nvml_lacks) return;
+  if (!survey.driver || survey.driver->node_nvml_would_create) return;
 
   Facts facts{survey.driver->installation.version, survey.driver->cuda_version};
   for (const Resolution& resolution : allowed)
@@ -216,15 +235,15 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
                     management_kind,
                     is_injected(ask.container) ? "" : ", so this one starts without a GPU"));
 
-  if (survey.driver && survey.driver->node_that_nvml_lacks)
+  if (survey.driver && survey.driver->node_nvml_would_create)
     grant.notes.warning(fmt::format(
         "NVML was not asked, because it would create {}; so GPUs are numbered by PCI address, and "
         "their brands, MIG ids and NVIDIA_REQUIRE_* are not checked",
-        printable(*survey.driver->node_that_nvml_lacks)));
+        printable(*survey.driver->node_nvml_would_create)));
   const bool by_hook = is_by_hook(ask, survey.mode);
   const Resolutions allowed =
       survey.allocation ? keep_allocated(ask, survey, grant.notes) : survey.resolutions;
-  grant_devices(grant, allowed, survey, config, by_hook);
+  grant_devices(grant, allowed, ask, survey, config);
   if (grant.includes_driver && !survey.tegra) grant_driver_features(grant, ask, survey, by_hook);
   review_requirements(grant, allowed, ask, survey, by_hook || config.enforce_requirements);
   if (!grant.includes_driver) return;
@@ -233,18 +252,6 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
 }
 
 }  // namespace
-
-bool is_held_to_allocation(const Ask& ask, const Config& config) {
-  return config.require_kubelet_allocation && ask.pod && !ask.container.privileged &&
-         std::ranges::any_of(ask.requests, [](const Request& request) {
-           return is_nvidia_kind(request.name.kind);
-         });
-}
-
-bool names_all_gpus(const cdi::QualifiedName& name) {
-  return is_nvidia_kind(name.kind) && name.kind.ends_with("/gpu") &&
-         equals_ignoring_case(name.device, "all");
-}
 
 Grant make_grant(const Ask& ask, const Survey& survey, const Config& config) {
   Grant grant{.notes = ask.notes};

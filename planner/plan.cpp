@@ -1,6 +1,5 @@
 #include "planner/plan.hpp"
 
-#include "cdi-lib/apply.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/prestart_entry.hpp"
 
@@ -223,21 +222,6 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
       if (!contains(plan.device_rules, rule)) plan.stale_device_rules.push_back(rule);
   }
   return plan;
-}
-
-void apply_plan(const Plan& plan, oci::Spec& spec) {
-  if (plan.removes_prestart_hooks)
-    spec.remove_hooks([&](const oci::Hook& hook) {
-      return is_legacy_hook(hook) && !contains(plan.edits.hooks, hook);
-    });
-  if (!plan.stale_mount_sources.empty())
-    spec.remove_mounts(
-        [&](const oci::Mount& mount) { return contains(plan.stale_mount_sources, mount.source); });
-  if (!plan.stale_device_rules.empty())
-    spec.remove_device_rules(
-        [&](const oci::DeviceRule& rule) { return contains(plan.stale_device_rules, rule); });
-  cdi::apply(plan.edits, spec);
-  spec.add_device_rules(plan.device_rules);
 }
 
 }  // namespace nvshim::planner

@@ -11,7 +11,7 @@ struct Plan {
 
   // These go into config.json.
   cdi::Edits edits;
-  std::vector<oci::DeviceRule> device_rules;  // They are for nodes that are not among the edits.
+  std::vector<oci::DeviceRule> device_rules;  // They allow the nodes that come by a mount.
   // These come out of it. A prestart hook that the edits hold stays.
   bool removes_prestart_hooks = false;
   Strings stale_mount_sources;
@@ -24,9 +24,6 @@ struct Plan {
 // A refused container gets an empty plan.
 Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant,
                const config::Config& config);
-
-// Writes a plan into a spec in memory. The runtime then saves it; explain only shows it.
-void apply_plan(const Plan& plan, oci::Spec& spec);
 
 // Returns the nodes of a grant from discovery, with the control nodes that `capabilities` need.
 driver::Nodes nodes_of(const Grant& grant, const LiveDriver& driver, Capabilities capabilities);

@@ -32,7 +32,7 @@ struct LiveDevice {
 
 // The paths of the nodes that single a device out: a GPU's, MIG capabilities and IMEX channels.
 // One GPU goes by many names, so devices are compared by these.
-using Footprint = std::set<std::string>;
+using NodePaths = std::set<std::string>;
 
 // What one request stands for.
 struct Resolution {
@@ -41,7 +41,7 @@ struct Resolution {
   Request request;
   Answer answer = Answer::none;
   std::optional<Error> fault;
-  std::optional<Footprint> footprint;
+  std::optional<NodePaths> node_paths;
   std::vector<std::shared_ptr<const SpecPart>> spec_parts;  // Requests share a file's top level.
   // For spec files, these two are filled only if a hook or a requirement needs them.
   std::vector<LiveDevice> devices;
@@ -59,7 +59,7 @@ struct LiveDriver {
   std::string proc_root;    // The driver's /proc is under this folder. Empty means /.
   Strings proc_files;       // These are the files there that every container may see.
   // NVML was left alone because it would create this node, so brands and versions are not known.
-  std::optional<std::string> node_that_nvml_lacks;
+  std::optional<std::string> node_nvml_would_create;
 };
 
 struct Allocation {
@@ -99,20 +99,10 @@ struct Survey {
   std::map<std::string_view, cdi::Edits> companions;  // Its keys are their variables.
   Programs programs;
 
-  Footprint superseded_footprint;  // It is what the superseded requests are known to name.
-  Strings vanished_libraries;      // An engine injected these, and the host no longer has them.
+  NodePaths superseded_node_paths;  // It is what the superseded requests are known to name.
+  Strings vanished_libraries;       // An engine injected these, and the host no longer has them.
   // For a driver file's path that lies in a read-only volume without it, this names the volume.
   oci::StringMap blocking_volumes;
 };
-
-// Whether the prestart hook, and not config.json, brings the devices into the container.
-inline bool is_by_hook(const Ask& ask, Mode mode) {
-  return ask.injector == Injector::hook || mode == Mode::legacy;
-}
-
-// Whether the kubelet's allocation limits this container.
-bool is_held_to_allocation(const Ask& ask, const config::Config& config);
-// Whether the name means every GPU, which an allocation narrows instead of dropping it.
-bool names_all_gpus(const cdi::QualifiedName& name);
 
 }  // namespace nvshim::planner

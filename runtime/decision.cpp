@@ -1,8 +1,10 @@
 #include "runtime/decision.hpp"
 
+#include "cdi-lib/apply.hpp"
 #include "driver/nvml/cache.hpp"
 #include "driver/prepare.hpp"
-#include "survey/survey.hpp"
+#include "planner/nvidia.hpp"
+#include "survey/take_survey.hpp"
 
 namespace nvshim::runtime {
 namespace {
@@ -10,16 +12,14 @@ namespace {
 // The first survey shows whether this container needs the driver at all, and what the driver lacks.
 // On a host that is ready, it is the only one.
 planner::Survey survey_prepared_host(const planner::Ask& ask, const config::LoadedConfig& loaded) {
-  auto [first, chores] = survey::take_survey(ask, loaded, driver::NvmlUse::unless_it_creates_nodes);
-  driver::write_nvml_cache(chores.nvml_cache_entry);
-  if (chores.driver_to_load && loaded.config.load_kmods)
-    driver::load_driver(chores.driver_to_load->options, chores.driver_to_load->capabilities);
-  else if (!first.driver || !first.driver->node_that_nvml_lacks)
-    return std::move(first);
-
-  survey::Findings second = survey::take_survey(ask, loaded, driver::NvmlUse::always);
-  driver::write_nvml_cache(second.chores.nvml_cache_entry);
-  return std::move(second.survey);
+  survey::SurveyResult found = survey::take_survey(ask, loaded, survey::Occasion::before_loading);
+  if (const auto to_load = found.changes.driver_to_load; to_load && loaded.config.load_kmods) {
+    driver::write_nvml_cache(found.changes.nvml_cache_entry);
+    driver::load_driver(to_load->options, to_load->capabilities);
+    found = survey::take_survey(ask, loaded, survey::Occasion::after_loading);
+  }
+  driver::write_nvml_cache(found.changes.nvml_cache_entry);
+  return std::move(found.survey);
 }
 
 // Each warning gets a line, and the reasons share one.
@@ -52,6 +52,21 @@ Decision decide(const planner::Ask& ask, const config::LoadedConfig& loaded,
   log_reasons(decision, container_id);
   if (decision.grant.refusal) throw Error{*decision.grant.refusal};
   return decision;
+}
+
+void apply_plan(const planner::Plan& plan, oci::Spec& spec) {
+  if (plan.removes_prestart_hooks)
+    spec.remove_hooks([&](const oci::Hook& hook) {
+      return planner::is_legacy_hook(hook) && !contains(plan.edits.hooks, hook);
+    });
+  if (!plan.stale_mount_sources.empty())
+    spec.remove_mounts(
+        [&](const oci::Mount& mount) { return contains(plan.stale_mount_sources, mount.source); });
+  if (!plan.stale_device_rules.empty())
+    spec.remove_device_rules(
+        [&](const oci::DeviceRule& rule) { return contains(plan.stale_device_rules, rule); });
+  cdi::apply(plan.edits, spec);
+  spec.add_device_rules(plan.device_rules);
 }
 
 }  // namespace nvshim::runtime

@@ -16,4 +16,7 @@ struct Decision {
 Decision decide(const planner::Ask& ask, const config::LoadedConfig& loaded,
                 const std::string& container_id);
 
+// Writes a plan into a spec in memory. The runtime then saves it; explain only shows it.
+void apply_plan(const planner::Plan& plan, oci::Spec& spec);
+
 }  // namespace nvshim::runtime

@@ -18,15 +18,6 @@ namespace {
 constexpr std::string_view version_banner =
     "NVIDIA Container Runtime version " NVSHIM_VERSION "\nimplementation: nvshim\nspec: 1.3.0\n\n";
 
-std::string read_spec(const std::string& path) {
-  try {
-    return read_file(path, max_document_size);
-  } catch (Error& error) {
-    error.suggest("name the container's bundle with --bundle");
-    throw;
-  }
-}
-
 using Kind = log::Sink::Kind;
 
 log::Format format_of(const oci::CommandLine& command) {
@@ -61,7 +52,9 @@ void log_for_operator(const oci::CommandLine& command, const config::Config& con
                          const std::string& low_level_runtime, const Strings& arguments) {
   for (const std::string& warning : loaded.warnings) log::warning(warning);
   const std::string path = command.spec_path();
-  const std::string original = read_spec(path);
+  const std::string original =
+      with_context("reading the bundle", {"name the container's bundle with --bundle"},
+                   [&] { return read_file(path, max_document_size); });
   oci::Spec spec{original, path};
 
   const planner::Ask ask = planner::ask_at_runtime(planner::container_of(spec), loaded);
@@ -69,7 +62,7 @@ void log_for_operator(const oci::CommandLine& command, const config::Config& con
 
   driver::provide_nodes(plan.host_nodes);
   driver::keep_dev_char_links(plan.edits.device_nodes);
-  planner::apply_plan(plan, spec);
+  apply_plan(plan, spec);
 
   if (spec.modified()) replace_file(path, spec.dump());
   try {

@@ -16,10 +16,10 @@ using namespace planner;
 using Answer = Resolution::Answer;
 using DeviceNodes = std::vector<cdi::DeviceNode>;
 
-void add_to(Footprint& footprint, const cdi::DeviceNode& node) {
+void add_to(NodePaths& node_paths, const cdi::DeviceNode& node) {
   const std::string folder = parent_path(node.path);
   if (is_gpu_node(node.path) || folder == driver::caps_folder || folder == driver::imex_folder)
-    footprint.insert(node.path);
+    node_paths.insert(node.path);
 }
 
 // A file's top-level edits come before those of its device.
@@ -35,10 +35,10 @@ DeviceNodes nodes_in(const std::vector<cdi::Definition>& definitions) {
   return nodes;
 }
 
-Footprint footprint_in(const std::vector<cdi::Definition>& definitions) {
-  Footprint footprint;
-  for (const cdi::DeviceNode& node : nodes_in(definitions)) add_to(footprint, node);
-  return footprint;
+NodePaths node_paths_in(const std::vector<cdi::Definition>& definitions) {
+  NodePaths node_paths;
+  for (const cdi::DeviceNode& node : nodes_in(definitions)) add_to(node_paths, node);
+  return node_paths;
 }
 
 // Whether a spec has a kind that the management kind falls back to. A rejected file counts, unless
@@ -94,22 +94,27 @@ LiveDriver describe_driver(const Ask& ask, const driver::Host& host,
 
 }  // namespace
 
-Resolver::Resolver(const Ask& ask, const config::Config& config, driver::NvmlUse nvml_use,
-                   Survey& survey, Chores& chores)
+Resolver::Resolver(const Ask& ask, const config::Config& config, Occasion occasion, Survey& survey,
+                   HostChanges& changes)
     : ask_{ask},
       config_{config},
-      nvml_use_{nvml_use},
+      occasion_{occasion},
       survey_{survey},
-      chores_{chores},
+      changes_{changes},
       options_{choose_driver_root(ask, config, survey.spec_files.registry)} {}
 
 driver::Host& Resolver::host() {
   if (host_) return *host_;
   if (survey_.driver_fault) throw Error{*survey_.driver_fault};
   try {
-    if (config_.load_kmods && driver::needs_loading(options_, ask_.capabilities.value))
-      chores_.driver_to_load = {options_, ask_.capabilities.value};
-    driver::Host host{options_, nvml_use_};
+    if (occasion_ == Occasion::before_loading && config_.load_kmods &&
+        driver::needs_loading(options_, ask_.capabilities.value)) {
+      changes_.driver_to_load = {options_, ask_.capabilities.value};
+      throw Error{"the driver is yet to be loaded"};
+    }
+    driver::Host host{options_, occasion_ == Occasion::dry_run
+                                    ? driver::NvmlUse::unless_it_creates_nodes
+                                    : driver::NvmlUse::always};
     survey_.driver = describe_driver(ask_, host, table_.emplace(options_));
     return host_.emplace(std::move(host));
   } catch (const Error& error) {
@@ -120,13 +125,13 @@ driver::Host& Resolver::host() {
 
 void Resolver::finish() {
   if (survey_.tegra && survey_.tegra->nvml)
-    chores_.nvml_cache_entry = survey_.tegra->nvml->cache_entry;
+    changes_.nvml_cache_entry = survey_.tegra->nvml->cache_entry;
   if (!host_) return;
   if (!ask_.requirements.empty())
     survey_.driver->cuda_version = result_of([&] { return host_->nvml().cuda_version; });
   if (!survey_.driver_fault) survey_.driver_fault = host_->nvml_fault();
-  survey_.driver->node_that_nvml_lacks = host_->node_that_nvml_lacks();
-  chores_.nvml_cache_entry = host_->nvml_cache_entry();
+  survey_.driver->node_nvml_would_create = host_->node_nvml_would_create();
+  changes_.nvml_cache_entry = host_->nvml_cache_entry();
 }
 
 LiveDevice Resolver::describe(const driver::Device& device) {
@@ -147,9 +152,12 @@ LiveDevice Resolver::describe(const driver::Device& device) {
 
 void Resolver::discover(Resolution& resolution) {
   resolution.answer = Answer::discovery;
+  const std::string& id = resolution.request.name.device;
   if (!is_tegra_)
-    is_tegra_ = !is_by_hook(ask_, survey_.mode) &&
-                (survey_.mode == Mode::csv || driver::is_tegra(options_));
+    is_tegra_ = survey_.mode == Mode::csv ||
+                (!is_by_hook(ask_, survey_.mode) && driver::is_tegra(options_));
+  // CSV files describe one GPU, whatever it is called, so no node tells it from another.
+  if (*is_tegra_ || id == "none") resolution.node_paths.emplace();
   if (!*is_tegra_) return discover_by_nvml(resolution);
 
   const bool every_file = ask_.container.variable("NVIDIA_REQUIRE_JETPACK") == "csv-mounts=all";
@@ -158,18 +166,22 @@ void Resolver::discover(Resolution& resolution) {
         driver::discover_tegra({.files = driver::csv_files(config_.csv_mount_spec_path, every_file),
                                 .compat_folder = config_.csv_compat_container_root},
                                options_, survey_.programs.edit_settings);
-  if (const std::string& id = resolution.request.name.device; id != "none")
-    survey_.tegra->nodes_of(id);
+  if (id != "none") survey_.tegra->nodes_of(id);
 }
 
 void Resolver::discover_by_nvml(Resolution& resolution) {
   const std::string& id = resolution.request.name.device;
+  if (occasion_ == Occasion::dry_run && driver::is_mig_id(id)) {
+    host().nvml_with_mig();
+    // The warning says that this id could not be checked. A real start may well grant it.
+    if (host().node_nvml_would_create()) return static_cast<void>(resolution.node_paths.emplace());
+  }
   Strings warnings;
-  Footprint footprint;
+  NodePaths node_paths;
   for (const driver::Device& device : driver::select_devices(host(), id, warnings))
     for (const driver::Node& node : resolution.devices.emplace_back(describe(device)).nodes)
-      add_to(footprint, node.device);
-  resolution.footprint = std::move(footprint);
+      add_to(node_paths, node.device);
+  resolution.node_paths = std::move(node_paths);
   for (const std::string& warning : warnings) resolution.notes.warning(warning);
 }
 
@@ -233,7 +245,7 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
   }
 
   resolution.answer = Answer::spec_files;
-  resolution.footprint = footprint_in(lookup.winning);
+  resolution.node_paths = node_paths_in(lookup.winning);
   const auto& [file, device] = lookup.winning[0];
   resolution.notes.info(
       fmt::format("{} is {} in {}{}", printable(request.id),
@@ -250,7 +262,7 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
       if (!spec_parts_.contains(edits))
         spec_parts_.emplace(edits,
                             std::make_shared<SpecPart>(reconcile_with_host(
-                                *definition.file, *edits, options_, chores_.driver_to_load)));
+                                *definition.file, *edits, options_, changes_.driver_to_load)));
       const auto& part = spec_parts_.at(edits);
       resolution.spec_parts.push_back(part);
       append(nodes, part->edits.device_nodes);
@@ -263,59 +275,43 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
 
 Resolution Resolver::resolve(const Request& request) {
   Resolution resolution{request};
-  const bool is_live = request.name.kind == live_kind;
   try {
-    if (ask_.injector == Injector::hook && survey_.mode == Mode::csv)
-      throw Error{
-          "invoking the NVIDIA Container Runtime Hook directly (e.g. specifying the docker "
-          "--gpus flag) is not supported in csv mode",
-          Remedy{"use the NVIDIA Container Runtime (e.g. specify the --runtime=nvidia flag) "
-                 "instead"}};
-    if (survey_.mode == Mode::legacy && !is_live)
-      throw Error{fmt::format("device error: {}: unknown device: legacy mode takes no CDI names",
-                              printable(request.id)),
-                  Remedy{"ask for an index or a UUID, or use mode auto or cdi"}};
-    if (ask_.injector == Injector::hook && !is_nvidia_kind(request.name.kind))
-      throw Error{fmt::format("device error: {}: the prestart hook gives only NVIDIA's devices",
-                              printable(request.name.str())),
-                  Remedy{"use nvidia-container-runtime, or the engine's own CDI support"}};
-    if (is_live && request.name.device == "none") resolution.footprint.emplace();
-    is_live ? discover(resolution) : resolve_in_spec_files(resolution);
+    request.name.kind == live_kind ? discover(resolution) : resolve_in_spec_files(resolution);
   } catch (const Error& error) {
     resolution.fault = error;
   }
   return resolution;
 }
 
-std::optional<Footprint> Resolver::footprint_of(const cdi::QualifiedName& name) {
+std::optional<NodePaths> Resolver::node_paths_of(const cdi::QualifiedName& name) {
   if (const SpecMatch match = look_up(name, survey_.spec_files.registry); match.is_usable)
-    return footprint_in(match.lookup.winning);
+    return node_paths_in(match.lookup.winning);
   if (!driver::Procfs{options_}.driver_version()) return std::nullopt;
   return result_of([&] {
            Resolution resolution{{.name = name}};
            discover_by_nvml(resolution);
-           return resolution.footprint;
+           return resolution.node_paths;
          })
       .value;
 }
 
-Footprint Resolver::known_footprint_of(const Requests& requests) const {
-  Footprint footprint;
+NodePaths Resolver::known_node_paths_of(const Requests& requests) const {
+  NodePaths node_paths;
   for (const Request& request : requests)
     if (const SpecMatch match = look_up(request.name, survey_.spec_files.registry); match.is_usable)
-      footprint.merge(footprint_in(match.lookup.winning));
-  if (!footprint.empty() || config_.mode == Mode::cdi) return footprint;
+      node_paths.merge(node_paths_in(match.lookup.winning));
+  if (!node_paths.empty() || config_.mode == Mode::cdi) return node_paths;
   try {
     driver::Host host{options_};
     Strings warnings;
     for (const Request& request : host.has_cached_nvml() ? requests : Requests{})
       if (!driver::is_mig_id(request.name.device))
         for (const driver::Device& device : select_devices(host, request.name.device, warnings))
-          footprint.insert(fmt::format("/dev/nvidia{}", device.gpu.minor));
+          node_paths.insert(fmt::format("/dev/nvidia{}", device.gpu.minor));
   } catch (const Error&) {
     return {};
   }
-  return footprint;
+  return node_paths;
 }
 
 }  // namespace nvshim::survey

@@ -1,7 +1,7 @@
 // Finding what a request stands for on this host, in spec files or by discovery.
 #pragma once
 
-#include "survey/survey.hpp"
+#include "survey/take_survey.hpp"
 
 namespace nvshim::survey {
 
@@ -9,14 +9,14 @@ namespace nvshim::survey {
 class Resolver {
  public:
   // `survey` has the mode and the spec files. It gains what is found of the driver.
-  Resolver(const planner::Ask& ask, const config::Config& config, driver::NvmlUse nvml_use,
-           planner::Survey& survey, Chores& chores);
+  Resolver(const planner::Ask& ask, const config::Config& config, Occasion occasion,
+           planner::Survey& survey, HostChanges& changes);
 
   planner::Resolution resolve(const planner::Request& request);
   // Looks a name up in the spec files, and failing that asks the driver for the same id.
-  std::optional<planner::Footprint> footprint_of(const cdi::QualifiedName& name);
+  std::optional<planner::NodePaths> node_paths_of(const cdi::QualifiedName& name);
   // Returns what can be told of the requests without opening a GPU. It never fails.
-  planner::Footprint known_footprint_of(const planner::Requests& requests) const;
+  planner::NodePaths known_node_paths_of(const planner::Requests& requests) const;
 
   const driver::Options& options() const { return options_; }
   const auto& spec_parts() const { return spec_parts_; }
@@ -35,9 +35,9 @@ class Resolver {
 
   const planner::Ask& ask_;
   const config::Config& config_;
-  driver::NvmlUse nvml_use_;
+  Occasion occasion_;
   planner::Survey& survey_;
-  Chores& chores_;
+  HostChanges& changes_;
   driver::Options options_;
   std::optional<driver::Host> host_;
   std::optional<driver::NodeTable> table_;

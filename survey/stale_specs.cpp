@@ -174,7 +174,7 @@ SpecPart reconcile_with_host(const cdi::SpecFile& spec_file, const cdi::Edits& r
   cdi::Edits& edits = part.edits;
   const std::string file = printable(spec_file.path);
   const bool is_nvidia = is_nvidia_kind(spec_file.spec.kind);
-  try {
+  with_context("CDI spec " + file, {}, [&] {
     if (is_nvidia) rediscover_driver(part, options, file);
     for (cdi::DeviceNode& node : std::exchange(edits.device_nodes, {})) {
       if (is_nvidia && !describe_missing_node(node, file, options, part, to_load)) continue;
@@ -195,10 +195,7 @@ SpecPart reconcile_with_host(const cdi::SpecFile& spec_file, const cdi::Edits& r
       part.stale_mount_sources.push_back(mount.host_path);
       return true;
     });
-  } catch (Error& error) {
-    error.add_context("CDI spec {}", file);
-    throw;
-  }
+  });
   return part;
 }
 

@@ -1,7 +1,7 @@
 // A spec file records the host as it once was. This checks it against the host as it is.
 #pragma once
 
-#include "survey/survey.hpp"
+#include "survey/take_survey.hpp"
 
 namespace nvshim::survey {
 

@@ -83,7 +83,10 @@ class Executor {
     const auto path = resolve(link.at);
     if (!path) return;
     skip_if_read_only("create the link " + printable(*path), [&] {
-      container_.allow_volume_at(*path);
+      // A stub in the image gives way to the link, but a user's file on a volume must not be lost.
+      const struct stat old = stat_of(open_entry(root_.find(parent_path(*path)), base_name(*path)));
+      if (S_ISDIR(old.st_mode)) throw Error{"a folder has its name", {}, EBUSY};
+      if (!S_ISREG(old.st_mode) || old.st_size == 0) container_.allow_volume_at(*path);
       root_.link(*path, link.target);
     });
   }

@@ -20,7 +20,8 @@ setup() { set_up_node; }
     nvidia-container-runtime create test
     has "$difference" '"major": 195'
     equals "$(jq . config.json)" "$(cat /run/expected.json)"
-    equals "$(nvidia-ctk explain --bundle "$BUNDLE" --diff)" ""
+    run nvidia-ctk explain --bundle "$BUNDLE" --diff
+    prints ""
   done
 }
 

@@ -11,6 +11,13 @@ setup() {
 use_mode() { configure "nvidia-container-runtime.mode = '$1'"; }
 hook_entry() { spec ".hooks.prestart[0] |= ($1)"; }
 
+allocate_gpu_1() {
+  configure 'nvshim.require-kubelet-allocation = true' 'nvshim.kubelet-checkpoint = "/run/checkpoint"'
+  jq -n --arg id "$(gpu_uuid 1)" '{Data: {PodDeviceEntries: [
+    {PodUID: "p", ContainerName: "main", ResourceName: "nvidia.com/gpu", DeviceIDs: {"0": [$id]}}]}}' >/run/checkpoint
+  spec '.annotations = {"io.kubernetes.pod.uid": "p", "io.kubernetes.container.name": "main"}'
+}
+
 # A monitoring pod has a GPU's node and NVML of its own. With the graphics hooks that the runtime
 # adds, it shows all three signs of an engine's injection.
 like_a_monitoring_pod() {
@@ -23,6 +30,7 @@ like_a_monitoring_pod() {
 
 # on: runc/v2 crun/v1
 
+# bats test_tags=quick
 @test "a monitoring pod in legacy mode gets its driver, at every start" {
   use_mode legacy
   like_a_monitoring_pod
@@ -95,7 +103,7 @@ like_a_monitoring_pod() {
   run -0 nvidia-ctk explain --env NVIDIA_VISIBLE_DEVICES=0
   for part in "NVML was not asked, because it would create /dev/nvidia2" \
     "GPU 0 is /dev/nvidia2, $(gpu_uuid 0)" "/dev/nvidia2 must be created first"; do has "$output" "$part"; done
-  run -1 nvidia-ctk explain --env NVIDIA_VISIBLE_DEVICES=3:0
+  run -0 nvidia-ctk explain --env NVIDIA_VISIBLE_DEVICES=3:0
   has "$output" "NVML was not asked"
   run -0 nvidia-ctk doctor --bundle .
   equals "$(nvml_calls)" 0
@@ -112,12 +120,9 @@ like_a_monitoring_pod() {
   sim_driver_files ubuntu /run/driver
   nvidia-ctk cdi generate --mode management --driver-root /run/driver --output /etc/cdi/management.yaml
   sim_remove_driver_files
-  configure 'nvidia-container-runtime.mode = "cdi"' 'nvshim.require-kubelet-allocation = true' \
-    'nvshim.kubelet-checkpoint = "/run/checkpoint"' \
+  configure 'nvidia-container-runtime.mode = "cdi"' \
     'nvidia-container-runtime.modes.cdi.default-kind = "management.nvidia.com/gpu"'
-  jq -n --arg id "$(gpu_uuid 1)" '{Data: {PodDeviceEntries: [
-    {PodUID: "p", ContainerName: "main", ResourceName: "nvidia.com/gpu", DeviceIDs: {"0": [$id]}}]}}' >/run/checkpoint
-  spec '.annotations = {"io.kubernetes.pod.uid": "p", "io.kubernetes.container.name": "main"}'
+  allocate_gpu_1
   with_env "NVIDIA_VISIBLE_DEVICES=$(gpu_uuid 0),$(gpu_uuid 1)"
   in_container "$PROBE"
   prints "$CUDA"$'\n'"$ONLY_GPU_1"
@@ -139,6 +144,41 @@ like_a_monitoring_pod() {
   done
   diff /run/links-auto /run/links-cdi
   diff /run/links-auto /run/links-legacy
+}
+
+@test "a link never takes the place of a file on a volume, in any mode" {
+  mkdir /run/volume
+  echo mine | tee /run/volume/libcuda.so >/run/volume/libnvidia-ml.so.1
+  spec --arg at "$LIBDIR" '.mounts += [{source: "/run/volume", destination: $at, options: ["bind"]}]'
+  with_env NVIDIA_VISIBLE_DEVICES=0
+  cp config.json /run/original.json
+  for mode in auto legacy; do
+    cp /run/original.json config.json
+    use_mode "$mode"
+    in_container gpu-access
+    prints "$ONLY_GPU_0"
+    equals "$(cat /run/volume/{libcuda.so,libnvidia-ml.so.1})" $'mine\nmine'
+  done
+}
+
+@test "a module that cannot be loaded costs no second call of NVML" {
+  sim_mig
+  grep -v modeset /proc/devices >/run/devices && cat /run/devices >/run/sim/devices
+  with_env NVIDIA_VISIBLE_DEVICES=3:0 NVIDIA_DRIVER_CAPABILITIES=all
+  in_container gpu-access
+  prints "EPERM ENXIO EPERM EPERM"
+  has "$stderr" modprobe
+  # One call fills the cache, and the other asks about the instances.
+  equals "$(nvml_calls)" 2
+}
+
+@test "legacy mode refuses a CDI name for the pod's own GPU, and does not drop it" {
+  nvidia-ctk cdi generate --device-name-strategy index --output /etc/cdi/nvidia.yaml
+  use_mode legacy
+  allocate_gpu_1
+  with_env NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=1
+  in_container true
+  fails_with "legacy mode takes no CDI names"
 }
 
 @test "explain lists the operations on the rootfs, in every mode" {

@@ -164,8 +164,10 @@ TEST_CASE("a line of a broken config that names a source of requests still count
         .config_fault.has_value();
   };
   CHECK(is_refused("swarm-resource = 'SWARM", {{{"SWARM", "0"}}}));
+  CHECK(is_refused("swarm-resource = 'A' 'B'", {{{"A", "0"}}}));
   CHECK_FALSE(is_refused("swarm-resource = 'SWARM", {{{"OTHER", "0"}}}));
-  const std::string prefixes = "[nvidia-container-runtime.modes.cdi\nannotation-prefixes = ['x/']";
+  const std::string prefixes =
+      "[nvidia-container-runtime.modes.cdi\nannotation-prefixes = [\n'x/',\n]";
   CHECK(is_refused(prefixes, {.annotations = {{"x/a", "nvidia.com/gpu=0"}}}));
   CHECK_FALSE(is_refused(prefixes, {.annotations = {{"x/a", "example.com/nic=0"}}}));
 }

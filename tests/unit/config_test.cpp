@@ -94,6 +94,7 @@ TEST_CASE("a broken file still gives its runtimes, if they are certain") {
       {"[nvidia-container-runtime\nruntimes = ['crun']", "crun"},
       {"[nvidia-ctk\npath = 'x'\n" + runtime_table + "runtimes = ['crun']", "crun"},
       {runtime_table + "runtimes = ['crun']\n" + runtime_table + "runtimes = ['crun']", "crun"},
+      {runtime_table + "runtimes = ['crun']\nmode = legacy # runtimes = ['x']", "crun"},
       {"/etc/x\n[plugins.cri.containerd.runtimes.nvidia]\nx = 1", "runc crun"},
       {runtime_table + "runtimes = ['crun'", "uncertain"},
       {runtime_table + "runtimes = [crun]", "uncertain"},

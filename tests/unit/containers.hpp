@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/decision.hpp"
-#include "survey/survey.hpp"
+#include "survey/take_survey.hpp"
 
 namespace nvshim {
 
@@ -36,8 +36,7 @@ inline std::string ids_of(const planner::Requests& requests) {
 inline runtime::Decision dry_run(const planner::Container& container,
                                  const config::LoadedConfig& loaded) {
   const planner::Ask ask = planner::ask_at_runtime(container, loaded);
-  runtime::Decision made{
-      survey::take_survey(ask, loaded, driver::NvmlUse::unless_it_creates_nodes).survey};
+  runtime::Decision made{survey::take_survey(ask, loaded, survey::Occasion::dry_run).survey};
   made.grant = planner::make_grant(ask, made.survey, loaded.config);
   if (made.grant.refusal) throw Error{*made.grant.refusal};
   made.plan = planner::make_plan(ask, made.survey, made.grant, loaded.config);

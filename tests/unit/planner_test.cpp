@@ -31,10 +31,10 @@ LiveDevice live_gpu(unsigned index, const std::string& brand = "Nvidia") {
 }
 
 Resolution discovered(const Request& request, const std::vector<LiveDevice>& devices) {
-  Resolution found{request, Resolution::Answer::discovery, {}, Footprint{}};
+  Resolution found{request, Resolution::Answer::discovery, {}, NodePaths{}};
   found.devices = devices;
   for (const LiveDevice& device : devices)
-    for (const driver::Node& node : device.nodes) found.footprint->insert(node.device.path);
+    for (const driver::Node& node : device.nodes) found.node_paths->insert(node.device.path);
   return found;
 }
 
@@ -128,6 +128,11 @@ TEST_CASE_FIXTURE(TwoGpus, "a pod is not silently left without a GPU that may be
   kubelet_allocates_gpu_1();
   survey.driver_fault = Error{"NVML hangs"};
   CHECK(refusal() == "NVML hangs");
+
+  asks({visible("0")});
+  kubelet_allocates_gpu_1();
+  survey.driver_fault = Error{"NVML hangs"};
+  CHECK(refusal() == "(none)");
 }
 
 TEST_CASE_FIXTURE(TwoGpus, "requirements warn in the CDI modes, unless they are enforced") {

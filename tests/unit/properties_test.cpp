@@ -51,7 +51,7 @@ planner::Plan random_plan(Random& random) {
 // Through text, as from one start to the next.
 std::string applied(const planner::Plan& plan, const std::string& config) {
   oci::Spec spec{config, "config.json"};
-  planner::apply_plan(plan, spec);
+  runtime::apply_plan(plan, spec);
   return spec.dump();
 }
 
@@ -138,7 +138,7 @@ struct Asking {
 Minors gpus_given(const planner::Container& container, const config::Config& config) {
   oci::Spec spec{"{}", "config.json"};
   try {
-    planner::apply_plan(dry_run(container, {.config = config}).plan, spec);
+    runtime::apply_plan(dry_run(container, {.config = config}).plan, spec);
   } catch (const Error&) {
     return {};
   }

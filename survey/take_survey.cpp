@@ -1,4 +1,4 @@
-#include "survey/survey.hpp"
+#include "survey/take_survey.hpp"
 
 #include <unistd.h>
 
@@ -51,12 +51,12 @@ Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_h
 Resolution resolve_allocated(Resolver& resolver, const cdi::Registry& registry,
                              const std::string& kind, const std::string& id) {
   Resolution resolution = resolver.resolve({.id = id, .name = {kind, id}});
-  if (resolution.footprint || kind == live_kind) return resolution;
-  resolution.footprint = resolver.footprint_of({std::string{management_kind}, id});
-  if (resolution.footprint && kind != management_kind)
+  if (resolution.node_paths || kind == live_kind) return resolution;
+  resolution.node_paths = resolver.node_paths_of({std::string{management_kind}, id});
+  if (resolution.node_paths && kind != management_kind)
     for (const std::string& name : registry.device_names(kind))
       if (registry.find({kind, name}).resolved() &&
-          resolver.footprint_of({kind, name}) == resolution.footprint)
+          resolver.node_paths_of({kind, name}) == resolution.node_paths)
         return resolver.resolve({.id = name, .name = {kind, name}});
   return resolution;
 }
@@ -71,13 +71,13 @@ void resolve_within_allocation(Survey& survey, const Ask& ask, Resolver& resolve
       continue;
     }
     Resolution& resolution = survey.resolutions.emplace_back(resolver.resolve(request));
-    const bool is_the_only_gpu = kind == live_kind && (survey.tegra || survey.mode == Mode::csv);
-    if (!is_nvidia_kind(kind) || is_the_only_gpu || allocation.ids.empty()) continue;
+    if (!is_nvidia_kind(kind) || allocation.ids.empty()) continue;
     // A name for the pod's own GPU that does not resolve is then granted, and the error says why.
-    if (!resolution.footprint && kind != live_kind)
-      resolution.footprint = resolver.footprint_of(request.name);
-    const bool names_a_device = resolution.footprint && !resolution.footprint->empty();
-    if ((names_a_device || names_all_gpus(request.name)) && !allocation.by_kind.contains(kind))
+    if (!resolution.node_paths && kind != live_kind)
+      resolution.node_paths = resolver.node_paths_of(request.name);
+    const bool names_devices =
+        resolution.node_paths ? !resolution.node_paths->empty() : names_all_gpus(request.name);
+    if (names_devices && !allocation.by_kind.contains(kind))
       for (const std::string& id : allocation.ids)
         allocation.by_kind[kind].push_back(
             resolve_allocated(resolver, survey.spec_files.registry, kind, id));
@@ -117,9 +117,9 @@ Strings find_misnamed_specs(const Strings& spec_dirs) {
 
 }  // namespace
 
-Findings take_survey(const Ask& ask, const config::LoadedConfig& loaded, driver::NvmlUse nvml_use) {
+SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occasion occasion) {
   const Config& config = loaded.config;
-  Findings findings{.survey = {.mode = ask.mode, .mode_reason = ask.mode_reason}};
+  SurveyResult findings{.survey = {.mode = ask.mode, .mode_reason = ask.mode_reason}};
   Survey& survey = findings.survey;
   if (ask.requests.empty() && is_injected(ask.container))
     for (const oci::Mount& mount : ask.container.mounts)
@@ -139,9 +139,9 @@ Findings take_survey(const Ask& ask, const config::LoadedConfig& loaded, driver:
   survey.programs =
       find_programs(loaded, survey.mode == Mode::legacy && ask.injector == Injector::runtime);
 
-  Resolver resolver{ask, config, nvml_use, survey, findings.chores};
+  Resolver resolver{ask, config, occasion, survey, findings.changes};
   if (!ask.superseded.empty())
-    survey.superseded_footprint = resolver.known_footprint_of(ask.superseded);
+    survey.superseded_node_paths = resolver.known_node_paths_of(ask.superseded);
   if (is_held_to_allocation(ask, config)) {
     survey.allocation =
         result_of([&] { return Allocation{read_allocation(config.kubelet_checkpoint, *ask.pod)}; });
