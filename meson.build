@@ -70,7 +70,8 @@ programs = {
   'nvidia-container-cli': [hook_dep, 'hook/cli_main.cpp'],
 }
 foreach name, parts : programs
-  executable(name, parts[1], override_options: optimize_for_size,
+  # The linker keeps the first copy of a template that it meets, which should be an -O2 one.
+  executable(name, parts[1], override_options: optimize_for_size, link_whole: [core_lib, cdi_lib],
     dependencies: parts[0], link_args: static ? ['-static-pie'] : [], install: true)
 endforeach
 

@@ -52,7 +52,7 @@ template <typename... Args>
 
 // Returns what `work` does. An Error from it gains the context, and the remedy if it has none.
 template <typename Work>
-auto with_context(const std::string& context, const Remedy& remedy, Work work) try {
+auto with_context(const std::string& context, const Remedy& remedy, const Work& work) try {
   return work();
 } catch (Error& error) {
   error.add_context("{}", context);
@@ -73,7 +73,7 @@ struct Result {
 };
 
 template <typename Work>
-auto result_of(Work work) -> Result<decltype(work())> {
+auto result_of(const Work& work) -> Result<decltype(work())> {
   try {
     return {work()};
   } catch (const Error& error) {

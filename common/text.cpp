@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <numeric>
+
 #include "common/format.hpp"
 
 namespace nvshim {

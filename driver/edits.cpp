@@ -1,7 +1,6 @@
 #include "driver/edits.hpp"
 
 #include "common/format.hpp"
-
 #include "driver/platform.hpp"
 
 namespace nvshim::driver {

@@ -27,8 +27,7 @@ struct EditSettings {
   Strings disabled_hooks;    // "all" stands for every hook.
   Strings enabled_hooks;     // These win over the disabled ones.
   Strings feature_flags;
-  std::string
-      ldconfig_path;  // It is only passed on, since another toolkit's hook may run the spec.
+  std::string ldconfig_path;  // It is only passed on, for another toolkit's hook program.
 };
 
 void add_hook(cdi::Edits& edits, const EditSettings& settings, std::string_view name,

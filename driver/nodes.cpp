@@ -66,9 +66,7 @@ Node NodeTable::require(const std::string& path, std::string_view driver, unsign
   if (auto node = describe(path, driver, minor)) return std::move(*node);
   throw Error{
       fmt::format("device error: {} does not exist, and /proc/devices has no {}", path, driver),
-      Remedy{driver == "nvidia-uvm"
-                 ? "run `modprobe nvidia-uvm`, or leave compute out of NVIDIA_DRIVER_CAPABILITIES"
-                 : "check that this driver and GPU support it"}};
+      Remedy{"check that this driver and GPU support it"}};
 }
 
 Nodes NodeTable::control_nodes() const {

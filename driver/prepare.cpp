@@ -122,9 +122,8 @@ void provide_nodes(const Nodes& nodes) {
 }
 
 bool has_dev_char_link(const cdi::DeviceNode& node, const std::string& folder) {
-  struct stat linked {};
-  return ::stat(fmt::format("{}/{}:{}", folder, node.major, node.minor).c_str(), &linked) == 0 &&
-         S_ISCHR(linked.st_mode) && major(linked.st_rdev) == node.major &&
+  const struct stat linked = stat_of(fmt::format("{}/{}:{}", folder, node.major, node.minor));
+  return S_ISCHR(linked.st_mode) && major(linked.st_rdev) == node.major &&
          minor(linked.st_rdev) == node.minor;
 }
 

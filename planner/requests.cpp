@@ -11,8 +11,8 @@ namespace {
 
 using config::Config;
 
-std::string with_keyword_in_small_letters(std::string id) {
-  std::string word = lowercase(id);
+std::string with_keyword_in_small_letters(const std::string& id) {
+  const std::string word = lowercase(id);
   return word == "all" || word == "none" || word == "void" ? word : id;
 }
 

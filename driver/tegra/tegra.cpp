@@ -1,6 +1,5 @@
 #include "driver/tegra/tegra.hpp"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 
 #include "common/confined_root.hpp"

@@ -15,6 +15,8 @@
 namespace nvshim::hook {
 namespace {
 
+using planner::ChooseLibcuda;
+
 constexpr std::string_view stem = "libcuda.so.";
 
 struct Note {
@@ -55,7 +57,7 @@ Strings find_libcuda(const ConfinedRoot& root, const std::string& folder) {
   return names;
 }
 
-CompatChoice examine_folder(const ConfinedRoot& root, const CudaCompat& compat,
+CompatChoice examine_folder(const ConfinedRoot& root, const ChooseLibcuda& compat,
                             const std::string& folder, const Strings& names) {
   if (names.size() > 1) return {false, "there are several: " + printable(summarize(names))};
   if (!can_be_listed(folder)) return {false, "ld.so.conf cannot list " + printable(folder)};
@@ -65,7 +67,7 @@ CompatChoice examine_folder(const ConfinedRoot& root, const CudaCompat& compat,
                read_elf_note(file, ".note.cuda.fwd_compatibility", "NVIDIA Corporation")});
 }
 
-FileChanges plan_compat(const ConfinedRoot& root, const CudaCompat& compat, Attempt attempt) {
+FileChanges plan_compat(const ConfinedRoot& root, const ChooseLibcuda& compat, Attempt attempt) {
   FileChanges changes;
   LoaderConfig config = read_loader_config(root);
   config.compat.clear();
@@ -84,7 +86,7 @@ FileChanges plan_compat(const ConfinedRoot& root, const CudaCompat& compat, Atte
 
 }  // namespace
 
-CompatChoice choose_cuda_compat(const CudaCompat& host, const CompatLibrary& library) {
+CompatChoice choose_cuda_compat(const ChooseLibcuda& host, const CompatLibrary& library) {
   const auto driver = host_version(host.host_driver_version, "driver");
   const auto cuda = host_version(host.host_cuda_version, "CUDA");
   const auto own = Version::parse(library.version);
@@ -106,7 +108,7 @@ CompatChoice choose_cuda_compat(const CudaCompat& host, const CompatLibrary& lib
                       fmt::format("{} branch", driver->first_part()));
 }
 
-void enable_cuda_compat(Mounts& container, const CudaCompat& compat) {
+void enable_cuda_compat(Mounts& container, const ChooseLibcuda& compat) {
   with_context("enabling CUDA forward compatibility", {}, [&] {
     change_files(container, "reading the image's libcuda", {loader_config_files()},
                  [&](Attempt attempt) { return plan_compat(container.root(), compat, attempt); });

@@ -5,15 +5,9 @@
 #include <string>
 
 #include "hook/rootfs/mounts.hpp"
+#include "planner/operations.hpp"
 
 namespace nvshim::hook {
-
-// Either version may be empty. With a CUDA version, a library that has no note is never used.
-struct CudaCompat {
-  std::string host_driver_version;
-  std::string host_cuda_version;
-  std::string folder = "/usr/local/cuda/compat";
-};
 
 struct CompatLibrary {
   std::string version;              // It comes from the file's name.
@@ -25,10 +19,11 @@ struct CompatChoice {
   std::string reason;
 };
 
-CompatChoice choose_cuda_compat(const CudaCompat& host, const CompatLibrary& library);
+// Either of the host's versions may be empty. With a CUDA version, a library needs a note.
+CompatChoice choose_cuda_compat(const planner::ChooseLibcuda& host, const CompatLibrary& library);
 
 // Decides, logs the choice, and records it for update_library_cache, which must follow, in this
 // process or another. With no version, it only withdraws an earlier start's choice.
-void enable_cuda_compat(Mounts& container, const CudaCompat& compat);
+void enable_cuda_compat(Mounts& container, const planner::ChooseLibcuda& compat);
 
 }  // namespace nvshim::hook

@@ -7,6 +7,7 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/paths.hpp"
+#include "driver/platform.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -19,18 +20,12 @@ constexpr const char* driver_file = "/etc/ld.so.conf.d/00-nvcr-nvshim.conf";
 // Each line that we add to ld.so.conf ends in this comment or in a stand_in_mark.
 constexpr const char* include_mark = " # added by nvshim";
 
-#if defined(__aarch64__)
-constexpr const char* machine = "aarch64";
-#else
-constexpr const char* machine = "x86_64";
-#endif
-
 constexpr std::size_t max_include_depth = 16;
 constexpr std::size_t max_steps = 16384;  // It counts lines and matched names together.
 
 // Where a drop-in cannot be written, lines with this mark in ld.so.conf stand in for it.
 std::string stand_in_mark(const char* drop_in) { return fmt::format(" # for {}", drop_in); }
-std::string musl_file() { return fmt::format("/etc/ld-musl-{}.path", machine); }
+std::string musl_file() { return fmt::format("/etc/ld-musl-{}.path", driver::native_architecture); }
 
 std::string as_lines(const Strings& items, const std::string& suffix = "") {
   return items.empty() ? "" : join(items, suffix + "\n") + suffix + "\n";
@@ -187,7 +182,7 @@ Strings configured_folders(const LoaderConfig& config) {
 }
 
 Strings system_folders(const ConfinedRoot& root) {
-  const std::string multiarch = fmt::format("/lib/{}-linux-gnu", machine);
+  const std::string multiarch = join_path("/lib", driver::native_triplet);
   Strings folders;
   // Images that are cut down from Debian's keep its layout, but not always its name.
   for (const std::string& folder : root.has("/etc/debian_version")
@@ -198,7 +193,7 @@ Strings system_folders(const ConfinedRoot& root) {
 }
 
 bool has_musl(const ConfinedRoot& root) {
-  return root.has(fmt::format("/lib/ld-musl-{}.so.1", machine));
+  return root.has(fmt::format("/lib/ld-musl-{}.so.1", driver::native_architecture));
 }
 
 bool can_be_listed(std::string_view folder) {

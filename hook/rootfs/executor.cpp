@@ -135,10 +135,7 @@ class Executor {
     });
   }
 
-  void operator()(const ChooseLibcuda& choice) {
-    enable_cuda_compat(container_,
-                       {choice.host_driver_version, choice.host_cuda_version, choice.folder});
-  }
+  void operator()(const ChooseLibcuda& choice) { enable_cuda_compat(container_, choice); }
 
   void operator()(const UpdateLibraryCache& update) {
     Strings folders;

@@ -19,18 +19,18 @@ constexpr unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 // mount(2) takes only paths. This one leads to the descriptor and nowhere else.
 std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
 
-struct stat status_of(const Fd& file) {
-  struct stat status {};
-  if (::fstat(file.get(), &status) < 0) throw_errno("examining a mount point");
-  return status;
-}
-
-bool same_file(const Fd& a, const Fd& b) { return is_same_file(status_of(a), status_of(b)); }
+bool same_file(const Fd& a, const Fd& b) { return is_same_file(stat_of(a), stat_of(b)); }
 
 bool is_shared(const std::string& id) {
   return std::ranges::any_of(parse_mountinfo(read_own_mountinfo()), [&](const MountEntry& mount) {
     return mount.id == id && mount.is_shared;
   });
+}
+
+// Returns a number such as TMPFS_MAGIC, or 0 if there is no such file.
+long file_system_of(const Fd& file) {
+  struct statfs status {};
+  return ::fstatfs(file.get(), &status) == 0 ? status.f_type : 0;
 }
 
 // A bind takes its flags only from a remount. In a user namespace that may not clear any.
@@ -66,7 +66,7 @@ std::string mount_id(const Fd& file) {
       read_file_if_present(fmt::format("/proc/self/fdinfo/{}", file.get()), mebibyte).value_or("");
   const auto around = cut(info, "mnt_id:");
   return around ? std::string{trim(around->second.substr(0, around->second.find('\n')))}
-                : fmt::format("device {}", status_of(file).st_dev);
+                : fmt::format("device {}", stat_of(file).st_dev);
 }
 
 bool means_read_only(int error_number) {
@@ -84,12 +84,9 @@ Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mou
     else if (mount.type == "tmpfs")
       own.push_back(mount.destination);
   }
-  for (const std::string& place : own) {
-    struct statfs file_system {};
-    if (const Fd top = root.find(place);
-        top && ::fstatfs(top.get(), &file_system) == 0 && file_system.f_type == TMPFS_MAGIC)
+  for (const std::string& place : own)
+    if (const Fd top = root.find(place); file_system_of(top) == TMPFS_MAGIC)
       own_mounts_.insert(mount_id(top));
-  }
   root.restrict_writes([this](const Fd& folder) {
     const std::string id = mount_id(folder);
     return own_mounts_.contains(id) || allowed_volumes_.contains(id);
@@ -111,9 +108,8 @@ void Mounts::allow_volume_at(const std::string& path) {
 
 void Mounts::keep_private(const Fd& place, const std::string& path) {
   // A link in the image must not steer a mount onto the files that the runtime secures itself with.
-  struct statfs file_system {};
-  if (::fstatfs(place.get(), &file_system) == 0 && !path.starts_with("/proc/driver/") &&
-      (file_system.f_type == PROC_SUPER_MAGIC || file_system.f_type == SYSFS_MAGIC))
+  const long type = file_system_of(place);
+  if ((type == PROC_SUPER_MAGIC || type == SYSFS_MAGIC) && !path.starts_with("/proc/driver/"))
     throw Error{fmt::format("{} leads into /proc or /sys", printable(path)),
                 Remedy{"remove that link from the image"}};
 
@@ -143,17 +139,17 @@ void Mounts::bind(const std::string& host_path, const std::string& path, unsigne
   Fd target = open_entry(folder, base_name(path));
   const bool existed = static_cast<bool>(target);
   try {
-    if (S_ISDIR(status_of(source).st_mode))
+    if (S_ISDIR(stat_of(source).st_mode))
       root_.make_folder(path);
-    else if (!target || S_ISLNK(status_of(target).st_mode))
+    else if (!target || S_ISLNK(stat_of(target).st_mode))
       root_.write(path, "");
   } catch (Error& error) {
     error.add_context("file creation failed");
     throw;
   }
   target = open_entry(folder, base_name(path));
-  if (!target || S_ISLNK(status_of(target).st_mode) ||
-      S_ISDIR(status_of(target).st_mode) != S_ISDIR(status_of(source).st_mode))
+  if (!target || S_ISLNK(stat_of(target).st_mode) ||
+      S_ISDIR(stat_of(target).st_mode) != S_ISDIR(stat_of(source).st_mode))
     throw Error{fmt::format("file creation failed: {}: file exists", printable(path)),
                 Remedy{"remove it from the image"}};
   if (existed) keep_private(target, path);
@@ -176,9 +172,8 @@ Fd Mounts::mount_tmpfs(const std::string& path) {
 
   Fd mounted = root_.find(path);
   // A link swapped in meanwhile could lead to a volume, which is not ours to write in.
-  struct statfs file_system {};
-  if (::fstatfs(mounted.get(), &file_system) < 0 || file_system.f_type != TMPFS_MAGIC ||
-      status_of(mounted).st_dev == status_of(folder).st_dev ||
+  if (file_system_of(mounted) != TMPFS_MAGIC ||
+      stat_of(mounted).st_dev == stat_of(folder).st_dev ||
       !ConfinedRoot{mounted}.list(".").empty())
     throw Error{fmt::format("{} changed while it was being mounted", printable(path))};
   own_mounts_.insert(mount_id(mounted));
@@ -194,7 +189,7 @@ void Mounts::cover_file(const std::string& path, std::string_view contents) {
   const std::string real = root_.real_path(path).value_or(path);
   const Fd folder = root_.find(parent_path(real));
   const Fd target = open_entry(folder, base_name(real));
-  if (!target || !S_ISREG(status_of(target).st_mode))
+  if (!target || !S_ISREG(stat_of(target).st_mode))
     throw Error{fmt::format("{} is not a regular file", printable(path))};
   keep_private(folder, path);
   keep_private(target, path);

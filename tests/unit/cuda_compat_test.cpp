@@ -11,7 +11,7 @@ constexpr const char* note = R"({"Format": 1, "CUDA Version": "12.10", "Driver":
 TEST_CASE("forward compatibility follows the note, or else the driver's branch") {
   struct Case {
     std::string why;
-    CudaCompat host;
+    planner::ChooseLibcuda host;
     std::optional<std::string> note;
     bool used;
   };
