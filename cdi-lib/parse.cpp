@@ -71,14 +71,11 @@ void decode(const Json& from, Struct& into) {
   for (const auto& member : from.get_ref<const Json::object_t&>()) {
     const auto decode_if_named = [&](std::string_view name, auto& value) {
       if (!equals_ignoring_case(member.first, name)) return false;
-      try {
+      with_context(std::string{name}, {}, [&] {
         if (contains(seen, name)) throw Error{"is repeated"};
         seen.push_back(name);
         if (!member.second.is_null()) decode(member.second, value);
-      } catch (Error& error) {
-        error.add_context("{}", name);
-        throw;
-      }
+      });
       return true;
     };
     const auto decode_one_of = [&](const auto&... field) {
@@ -94,13 +91,11 @@ Json read_document(std::string_view text) {
   if (!trim(without_bom(text)).starts_with('{')) return read_yaml(text);
   try {
     return parse_json(text, RepeatedKeys::refuse);
-  } catch (const Error& as_json) {
+  } catch (const Error&) {
     // YAML's flow style starts the same way, and engines accept it.
-    try {
-      return read_yaml(text);
-    } catch (const Error&) {
-      throw Error{as_json};
-    }
+    Result<Json> as_yaml = result_of([&] { return read_yaml(text); });
+    if (as_yaml.fault) throw;
+    return std::move(as_yaml.value);
   }
 }
 

@@ -162,18 +162,16 @@ CommandLine parse_command_line(const Strings& arguments) {
 
   command.subcommand = rest.front();
   if (!contains(creating_subcommands, command.subcommand)) return command;
-  bool options_ended = false;
-  for (rest = rest.subspan(1); !rest.empty();) {
-    if (!options_ended && is_option(rest.front())) {
+  for (rest = rest.subspan(1); !rest.empty() && rest.front() != "--";) {
+    if (is_option(rest.front())) {
       record(take_option(creating_options, rest), command);
-      continue;
-    }
-    if (!options_ended && rest.front() == "--")
-      options_ended = true;
-    else
+    } else {
       command.container_id = rest.front();
-    rest = rest.subspan(1);
+      rest = rest.subspan(1);
+    }
   }
+  // No word after "--" is an option.
+  if (rest.size() > 1) command.container_id = rest.back();
   return command;
 }
 
