@@ -154,7 +154,7 @@ Registration with_earlier_choices(Registration registration, const Json& old_dro
   const Json handlers = value_at(cri, handlers_key());
   for (const std::string& name : member_names(handlers)) {
     const std::string program = text_at(handlers, {name, "options", "BinaryName"});
-    if (!base_name(program).starts_with("nvidia-container-runtime")) continue;
+    if (!is_our_runtime(program)) continue;
     if (std::ranges::count(registration.handlers, name, &Handler::name) == 0)
       registration.handlers.push_back({name, program});
     if (registration.default_handler.empty() && text_at(cri, default_key()) == name)
@@ -233,7 +233,7 @@ bool is_imported(const Node& node, const FileEdit& root) {
 
 void check_versions(const std::vector<File>& files, int root_version) {
   for (const File& file : files)
-    if (const int version = version_of(document_of(file)); version > std::max(root_version, 2))
+    if (const int version = version_of(file); version > std::max(root_version, 2))
       throw Error{fmt::format("{} has version {}, higher than the root file's {}, which containerd "
                               "refuses or misreads",
                               printable(file.path), version, root_version),
@@ -266,7 +266,7 @@ void check_handlers(const Json& cri, const Registration& expected, bool last_tab
 
 void check_with_containerd(const Node& node, const Registration& registration, const Change& change,
                            bool cri_disabled) {
-  // What we are about to replace may be what keeps containerd from starting.
+  // The comparison leaves out what we replace, since that may keep containerd from starting.
   std::vector<FileEdit> baseline = change.edits;
   for (FileEdit& edit : baseline)
     if (edit.path == node.layout.root)
@@ -316,8 +316,8 @@ Change register_with_containerd(const Registration& asked) {
                     Remedy{"leave out --drop-in-config"}};
       root.set({"imports"},
                imports_of({layout.root, root.text()}) + Strings{import_for(layout.drop_in)});
+      root_edit.after = root.text();
     }
-    root_edit.after = root.text();
     registration = add_drop_in(node, asked, root_edit, change);
   }
   change.edits.push_back(root_edit);

@@ -118,6 +118,8 @@ int version_of(const Json& document) {
   return version.is_number_integer() && version > 0 ? version.get<int>() : 1;
 }
 
+int version_of(const File& file) { return version_of(document_of(file)); }
+
 Strings cri_key(int version) {
   return {"plugins", version == 1   ? "cri"
                      : version == 2 ? "io.containerd.grpc.v1.cri"
@@ -125,7 +127,7 @@ Strings cri_key(int version) {
 }
 
 Json effective_cri(const std::vector<File>& files, bool last_table_wins) {
-  const int version = version_of(document_of(files.at(0)));
+  const int version = version_of(files.at(0));
   Json cri = Json::object();
   for (const File& file : files) {
     const Json document = document_of(file);

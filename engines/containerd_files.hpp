@@ -28,6 +28,7 @@ bool import_covers(const std::string& pattern, const std::string& importer,
 
 // A file that names no version has version 1.
 int version_of(const Json& document);
+int version_of(const File& file);
 // Returns the key of the table of CRI's runtime settings.
 Strings cri_key(int version);
 // Merges the files' CRI tables. With `last_table_wins`, as in 1.x, a table replaces earlier ones.

@@ -29,7 +29,7 @@ class Editor {
   // Each edit is checked by reading the result: it changes that key and nothing else, or throws.
   // A table is set member by member, and members that it does not mention stay.
   void set(const Strings& key, const Json& value);
-  // This spares its callers nlohmann/json.hpp, which is slow to compile.
+  // Sets one of the kinds of value that config.toml has.
   void set_plain(const Strings& key, const std::variant<bool, std::string, Strings>& value);
   void erase(const Strings& key);
 

@@ -22,6 +22,10 @@ Change unregister_from(const std::string& engine, const Registration& registrati
   return unregister_from_docker(registration);
 }
 
+bool is_our_runtime(const std::string& program) {
+  return base_name(program).starts_with("nvidia-container-runtime");
+}
+
 void check_letter_case(const Json& document, const std::string& path, const Strings& keys) {
   if (!document.is_object()) return;
   for (const std::string_view key : keys) {
@@ -39,7 +43,7 @@ void check_letter_case(const Json& document, const std::string& path, const Stri
 }
 
 Json handler_to_copy(const Json& handlers, const std::string& default_name) {
-  for (const std::string& name : {default_name, std::string{"runc"}, std::string{"crun"}})
+  for (const std::string& name : Strings{default_name, "runc", "crun"})
     if (Json handler = value_at(handlers, {name});
         handler.is_object() && !name.starts_with("nvidia"))
       return handler;

@@ -44,6 +44,8 @@ inline constexpr const char* crio_config = "/etc/crio/crio.conf";
 inline constexpr const char* crio_drop_in = "/etc/crio/crio.conf.d/99-nvidia.toml";
 inline constexpr const char* docker_config = "/etc/docker/daemon.json";
 
+// Whether the path names nvidia-container-runtime, or its .cdi or .legacy form.
+bool is_our_runtime(const std::string& program);
 // If the change takes default-runtime out of Docker's file, this returns one that sets it to runc.
 std::optional<Change> docker_default_reset(const Change& change);
 // Returns what CRI-O's usual files say, merged.

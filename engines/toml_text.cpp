@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/error.hpp"
+#include "common/format.hpp"
 #include "common/toml.hpp"
 #include "engines/editor.hpp"
 
