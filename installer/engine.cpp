@@ -24,11 +24,9 @@ void check_writable(const Change& change) {
 void check_low_level_runtime(const config::Config& config) {
   for (const std::string& name : config.runtimes)
     if (!name.starts_with('/')) return;
-  try {
-    config::find_low_level_runtime({.config = config});
-  } catch (const Error& error) {
-    require(false, error.cause(), "correct NVIDIA_CONTAINER_RUNTIME_RUNTIMES");
-  }
+  const auto found = result_of([&] { return config::find_low_level_runtime({.config = config}); });
+  if (found.fault)
+    require(false, found.fault->cause(), "correct NVIDIA_CONTAINER_RUNTIME_RUNTIMES");
 }
 
 }  // namespace
@@ -88,7 +86,7 @@ void Engine::apply(const Change& change, const Expected& expected,
     write(change);
     failure = daemon_.restart(expected);
     if (!failure) return;
-    // Files that the engine has not been seen to start on are nothing to go back to.
+    // We go back to the old files only if the engine is known to start on them.
     write(was_pending || change.repairs ? engines::undo(change.main_file) : way_back);
     still_down = daemon_.revive();
   });

@@ -12,7 +12,7 @@ class Engine {
   explicit Engine(const Settings& settings);
 
   const std::optional<std::string>& low_level_runtime() const { return planned_.default_program; }
-  // Both restart the engine only if its files change. If it does not come back, the old files do.
+  // These restart the engine only if its files change, and restore them if it does not come back.
   void register_handlers() const;
   void unregister_handlers() const;
 

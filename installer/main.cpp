@@ -26,8 +26,7 @@ Fd lock_pid_file(const std::string& path) {
       throw Error{fmt::format("another installer holds {}", printable(path)),
                   Remedy{"wait for it to end"}};
     // The last holder may have removed the file just as we opened it.
-    struct stat status {};
-    if (::fstat(file.get(), &status) == 0 && status.st_nlink == 0) continue;
+    if (stat_of(file).st_nlink == 0) continue;
     if (::ftruncate(file.get(), 0) < 0) throw_errno("emptying {}", printable(path));
     write_all(file.get(), fmt::format("{}\n", ::getpid()), path);
     return file;

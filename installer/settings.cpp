@@ -51,18 +51,14 @@ constexpr auto config_options = std::to_array<commands::Option>({
      "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"},
 });
 
-// Operators know a setting by its variable, not by its flag.
-std::string variable_for(std::string_view option) {
-  for (const commands::Option& known : options())
-    if (split_list(known.names).front() == option) return split_list(known.variables).front();
-  return std::string{option};
-}
-
 void require_valid(bool is_valid, const Arguments& args, std::string_view option,
                    const std::string& remedy) {
-  if (!is_valid)
-    require(false, fmt::format("{} is {}", variable_for(option), printable(args.value(option))),
-            remedy);
+  if (is_valid) return;
+  // Operators know a setting by its variable, not by its flag.
+  std::string name{option};
+  for (const commands::Option& known : options())
+    if (split_list(known.names).front() == option) name = split_list(known.variables).front();
+  require(false, fmt::format("{} is {}", name, printable(args.value(option))), remedy);
 }
 
 bool is_on(const Arguments& args, std::string_view option, bool otherwise = false) {
@@ -179,14 +175,6 @@ void read_restart(const Arguments& args, Settings& settings) {
   settings.restart_timeout = std::chrono::seconds{seconds};
 }
 
-std::vector<engines::Handler> handlers_for(const std::string& name, const std::string& folder) {
-  const std::string runtime = join_path(folder, "nvidia-container-runtime");
-  // Naming one of the two fixed handlers only chooses the default.
-  return {{name == "nvidia-cdi" || name == "nvidia-legacy" ? "nvidia" : name, runtime},
-          {"nvidia-cdi", runtime + ".cdi"},
-          {"nvidia-legacy", runtime + ".legacy"}};
-}
-
 void read_registration(const Arguments& args, Settings& settings) {
   const auto& usual = *std::ranges::find(engine_defaults, settings.engine, &EngineDefaults::name);
   settings.registration = engines::Registration{.config = path(args, "config", usual.config),
@@ -208,7 +196,12 @@ void read_registration(const Arguments& args, Settings& settings) {
   const std::string name = settings.handler_name = args.value("runtime-name", "nvidia");
   require_valid(cdi::is_valid_device_name(name) && name != "runc" && name != "crun", args,
                 "runtime-name", "use a plain name of its own");
-  registration.handlers = handlers_for(name, settings.toolkit_folder);
+  const std::string runtime = join_path(settings.toolkit_folder, "nvidia-container-runtime");
+  // Naming one of the two fixed handlers only chooses the default.
+  const bool is_fixed = name == "nvidia-cdi" || name == "nvidia-legacy";
+  registration.handlers = {{is_fixed ? "nvidia" : name, runtime},
+                           {"nvidia-cdi", runtime + ".cdi"},
+                           {"nvidia-legacy", runtime + ".legacy"}};
   if (is_on(args, "set-as-default", true)) registration.default_handler = name;
   registration.enable_cdi =
       is_on(args, "enable-cdi-in-runtime", settings.writes_spec) && settings.engine != "crio";
@@ -260,7 +253,7 @@ nri::Settings read_nri(const Arguments& args, const Settings& settings) {
           .index = fmt::format("{:02}", index),
           .name = "nvidia-toolkit",
           .namespaces = namespaces,
-          .management_kinds = {std::string{planner::management_kind}, settings.spec_kind},
+          .management_kinds = {settings.spec_kind},
           .any_namespace = is_on(args, "nri-allow-any-namespace")};
 }
 

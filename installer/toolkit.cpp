@@ -36,7 +36,7 @@ void write_if_changed(const std::string& path, const std::string& contents, mode
 Strings low_level_runtimes(const std::optional<std::string>& engine_runtime,
                            const std::string& config_path) {
   Strings runtimes;
-  if (!engine_runtime || base_name(*engine_runtime).starts_with("nvidia-container-runtime")) {
+  if (!engine_runtime || engines::is_our_runtime(*engine_runtime)) {
     const std::string earlier = read_file_if_present(config_path, max_config_size).value_or("");
     runtimes = config::parse_config({{config_path, earlier}}).config.runtimes;
   } else if (!engine_runtime->empty()) {

@@ -11,7 +11,7 @@ void install_toolkit(const Settings& settings, const std::optional<std::string>&
 
 // Removes the temporary files that a killed installer left in `folder`.
 void remove_half_written(const std::string& folder);
-// Removes those in the toolkit folder, and what NVIDIA's wrappers used, which ours have replaced.
+// Clears the toolkit folder of temporary files, and of the files that only NVIDIA's wrappers used.
 void remove_leftovers(const Settings& settings);
 
 }  // namespace nvshim::installer

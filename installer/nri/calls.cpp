@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view plugin_service = "nri.pkg.api.v1alpha1.Plugin";
 // This keeps the reply far below a frame's limit. Kubernetes allows 256 KiB of annotations in all.
-constexpr std::size_t max_adjustment_size = std::size_t{1} << 20;
+constexpr std::size_t max_adjustment_size = mebibyte;
 
 // The engine takes a repeated name for a conflict between plugins, and fails the container.
 Strings without_repeats(const Strings& names) {
@@ -29,13 +29,14 @@ std::string listed(Strings names) {
 }
 
 std::string configure(std::string_view request) {
-  const EngineVersion engine{.name = text_field(request, 2), .version = text_field(request, 3)};
-  if (ignores_cdi_devices(engine))
+  const std::string engine = text_field(request, 2);
+  const std::string release = text_field(request, 3);
+  if (ignores_cdi_devices(engine, release))
     log::warning(fmt::format(
         "{} {} ignores the devices that NRI plugins add; use containerd 1.7.30 or a later 1.7, "
         "containerd 2.1 or CRI-O 1.34, or unset ENABLE_NRI_PLUGIN",
-        printable(engine.name), printable(engine.version)));
-  constexpr int create_container_event = 1 << 3;  // The plugin subscribes to this alone.
+        printable(engine), printable(release)));
+  constexpr int create_container_event = 1 << 3;  // The plugin subscribes to no other event.
   return encode_number(2, create_container_event);
 }
 
@@ -110,14 +111,13 @@ Strings forbidden_devices(Strings devices, const std::string& pod_namespace,
   return devices;
 }
 
-bool ignores_cdi_devices(const EngineVersion& engine) {
-  std::string_view text = engine.version;
-  if (text.starts_with('v')) text.remove_prefix(1);
-  const auto version = Version::parse(text.substr(0, text.find_first_not_of("0123456789.")));
+bool ignores_cdi_devices(std::string_view engine, std::string_view release) {
+  if (release.starts_with('v')) release.remove_prefix(1);
+  const auto version = Version::parse(release.substr(0, release.find_first_not_of("0123456789.")));
   if (!version) return false;
   const auto before = [&](std::string_view other) { return version < Version::parse(other); };
-  if (engine.name == "containerd") return before("1.7.30") || (!before("2") && before("2.1"));
-  return engine.name == "cri-o" && before("1.34");
+  if (engine == "containerd") return before("1.7.30") || (!before("2") && before("2.1"));
+  return engine == "cri-o" && before("1.34");
 }
 
 }  // namespace nvshim::nri

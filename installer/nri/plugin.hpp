@@ -11,13 +11,9 @@ namespace nvshim::nri {
 
 struct Settings {
   std::string socket, index, name;  // The index has two digits.
-  Strings namespaces;  // Their pods may ask for NVIDIA's kinds and the management kinds.
-  Strings management_kinds;
+  Strings namespaces;          // Their pods may ask for NVIDIA's kinds and the management kinds.
+  Strings management_kinds;    // These count in addition to NVIDIA's own management kind.
   bool any_namespace = false;  // Only the management kinds are then restricted.
-};
-
-struct EngineVersion {
-  std::string name, version;
 };
 
 struct NewContainer {
@@ -37,6 +33,6 @@ Strings requested_devices(const NewContainer& container);
 Strings forbidden_devices(Strings devices, const std::string& pod_namespace,
                           const Settings& settings);
 // Some engines accept the plugin and then ignore the devices that it names.
-bool ignores_cdi_devices(const EngineVersion& engine);
+bool ignores_cdi_devices(std::string_view engine, std::string_view release);
 
 }  // namespace nvshim::nri

@@ -188,11 +188,11 @@ TEST_CASE("NRI: a failure is fatal only before the first registration") {
 
 TEST_CASE("NRI: engines that would ignore our devices are recognised") {
   for (const char* version : {"1.7.24~ds1", "v1.7.29", "v2.0.11", "2.0.0-rc.1"})
-    CHECK(ignores_cdi_devices({"containerd", version}));
+    CHECK(ignores_cdi_devices("containerd", version));
   for (const char* version : {"v1.7.30", "2.1.0+unknown", "v2.3.2-k3s1", ""})
-    CHECK_FALSE(ignores_cdi_devices({"containerd", version}));
-  CHECK(ignores_cdi_devices({"cri-o", "1.33.4"}));
-  CHECK_FALSE(ignores_cdi_devices({"cri-o", "1.34.0"}));
+    CHECK_FALSE(ignores_cdi_devices("containerd", version));
+  CHECK(ignores_cdi_devices("cri-o", "1.33.4"));
+  CHECK_FALSE(ignores_cdi_devices("cri-o", "1.34.0"));
 }
 
 }  // namespace
