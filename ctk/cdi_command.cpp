@@ -6,7 +6,6 @@
 #include "common/files.hpp"
 #include "common/limits.hpp"
 #include "common/log.hpp"
-#include "common/process.hpp"
 #include "ctk/commands.hpp"
 #include "driver/generate.hpp"
 #include "driver/host.hpp"
@@ -14,9 +13,6 @@
 
 namespace nvshim::ctk {
 namespace {
-
-using commands::Arguments;
-using commands::UsageError;
 
 cdi::Format format_for(const std::string& name, const std::string& output) {
   const std::string format = lowercase(name);
@@ -47,8 +43,7 @@ driver::Generation generation_for(const Arguments& args) {
   const config::LoadedConfig loaded = config::load_config(config_path(args));
   if (loaded.broken) throw Error{*loaded.broken};
   config::Config config = loaded.config;
-  config.driver_root =
-      args.has("driver-root") ? root_option(args, "driver-root") : config.driver_root;
+  if (args.has("driver-root")) config.driver_root = root_option(args, "driver-root");
   const std::string hook = args.value("nvidia-cdi-hook-path");
 
   driver::Generation generation{

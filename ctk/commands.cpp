@@ -6,13 +6,13 @@
 
 namespace nvshim::ctk {
 
-std::string config_path(const commands::Arguments& args) {
+std::string config_path(const Arguments& args) {
   // A subcommand may have a --config of its own, for another file.
   const auto named = args.global_options.find("config");
   return named == args.global_options.end() ? config::default_config_path() : named->second.back();
 }
 
-std::string root_option(const commands::Arguments& args, std::string_view name) {
+std::string root_option(const Arguments& args, std::string_view name) {
   if (args.value(name).empty()) return "";
   std::string path = clean_path(absolute_path(args.value(name)));
   if (!is_folder(path))

@@ -6,6 +6,9 @@
 
 namespace nvshim::ctk {
 
+using commands::Arguments;
+using commands::UsageError;
+
 commands::Command cdi_command();
 commands::Command config_command();
 commands::Command doctor_command();
@@ -14,12 +17,12 @@ commands::Command runtime_command();
 commands::Command system_command();
 
 // Returns the file that nvidia-ctk's own --config names, or the usual one.
-std::string config_path(const commands::Arguments& args);
+std::string config_path(const Arguments& args);
 // Returns the absolute path of the folder that an option names, which must exist, or "" for none.
-std::string root_option(const commands::Arguments& args, std::string_view name);
+std::string root_option(const Arguments& args, std::string_view name);
 // Replaces the file atomically, or prints to stdout if `path` is empty or "-".
 void write_output(const std::string& path, std::string_view text);
-// It has every key at its default. Those that sites most often edit are set, the rest commented.
+// Returns every key at its default. Those that sites often edit are set, the rest commented out.
 std::string default_config_text();
 
 struct Explanation {

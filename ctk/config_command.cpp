@@ -7,8 +7,6 @@
 namespace nvshim::ctk {
 namespace {
 
-using commands::Arguments;
-using commands::UsageError;
 using config::Config;
 
 const config::ConfigKey& key_named(const std::string& name) {

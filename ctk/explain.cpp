@@ -16,13 +16,12 @@ namespace nvshim::ctk {
 namespace {
 
 using namespace planner;
-using commands::Arguments;
-using commands::UsageError;
 
-Json reasons_of(const Survey& survey, const Grant& grant, const Plan& plan) {
+Json reasons_of(const Survey& survey, const Grant& grant, const Plan& plan,
+                const Strings& config_warnings) {
   Json report{{"mode", name_of(survey.mode)}, {"modeReason", survey.mode_reason}};
-  for (const char* list : {"requests", "ignored", "reasons", "warnings"})
-    report[list] = Json::array();
+  for (const char* list : {"requests", "ignored", "reasons"}) report[list] = Json::array();
+  report["warnings"] = config_warnings;
   for (const Request& request : grant.requests)
     report["requests"].push_back({{"id", request.id}, {"source", request.origin}});
   for (const Notes* notes : {&grant.notes, &plan.notes})
@@ -219,9 +218,7 @@ Json explain(oci::Spec& spec, const std::string& path, const config::LoadedConfi
   const Plan plan = make_plan(ask, survey, grant, loaded.config);
   runtime::apply_plan(plan, spec);
 
-  Json report = reasons_of(survey, grant, plan);
-  Json warnings = loaded.warnings;
-  warnings.insert(warnings.end(), report["warnings"].begin(), report["warnings"].end());
+  Json report = reasons_of(survey, grant, plan, loaded.warnings);
   const Container after = container_of(spec);
   for (const oci::Hook& hook : ask.container.hooks)
     if (!contains(after.hooks, hook))
@@ -229,10 +226,9 @@ Json explain(oci::Spec& spec, const std::string& path, const config::LoadedConfi
           fmt::format("the {} hook {} is removed, so that GPUs are given once", hook.stage,
                       printable(hook.path)));
   report["added"] = additions(ask.container, after, survey, plan);
-  report["operations"] = operations_of(plan, warnings);
+  report["operations"] = operations_of(plan, report["warnings"]);
   if (const auto fault = result_of([&] { return config::find_low_level_runtime(loaded); }).fault)
-    warnings.push_back(fault->what());
-  report["warnings"] = warnings;
+    report["warnings"].push_back(fault->what());
   report["error"] = grant.refusal ? Json(grant.refusal->what()) : Json();
   const std::string new_text = laid_out();
   report["changesSpec"] = new_text != old_text;

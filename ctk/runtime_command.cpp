@@ -8,8 +8,6 @@
 namespace nvshim::ctk {
 namespace {
 
-using commands::Arguments;
-using commands::UsageError;
 using engines::Change;
 using engines::Registration;
 
@@ -87,19 +85,16 @@ Change hook_file_change(const Arguments& args) {
                      engines::oci_hook_text(args.value("nvidia-runtime-hook-path", usual))}}};
 }
 
-Change engine_change(const Arguments& args, const std::string& engine) {
+Change engine_change(const Arguments& args, const std::string& engine) try {
   const Registration registration = registration_for(args, engine);
   if (args.on("remove")) return engines::unregister_from(engine, registration);
   check_program(registration);
-  Change change;
-  try {
-    change = engines::register_with(engine, registration);
-  } catch (const engines::ManualEdit& edit) {
-    commands::print(edit.lines);
-    throw;
-  }
+  Change change = engines::register_with(engine, registration);
   advise_on_crun(args, change.default_program.value_or(""));
   return change;
+} catch (const engines::ManualEdit& edit) {
+  commands::print(edit.lines);
+  throw;
 }
 
 int configure(const Arguments& args) {

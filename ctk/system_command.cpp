@@ -7,8 +7,6 @@
 namespace nvshim::ctk {
 namespace {
 
-using commands::Arguments;
-
 driver::Options options_for(const Arguments& args) {
   const std::string root = root_option(args, "driver-root");
   return {.root = root == "/" ? "" : root, .dev_root = root_option(args, "dev-root")};
@@ -23,8 +21,15 @@ void load_modules(const driver::Options& options, bool dry_run) {
   }
 }
 
-void create_missing(const driver::Nodes& nodes, bool dry_run) {
-  for (const driver::Node& node : nodes) {
+driver::NodeTable loaded_driver(const driver::Options& options) {
+  if (!driver::Procfs{options}.driver_version())
+    throw Error{"the NVIDIA driver is not loaded",
+                Remedy{"add --load-kernel-modules, or run `modprobe nvidia`"}};
+  return driver::NodeTable{options};
+}
+
+void create_control_nodes(const driver::Options& options, bool dry_run) {
+  for (const driver::Node& node : loaded_driver(options).control_nodes()) {
     if (driver::is_in_place(node)) continue;
     log::info(fmt::format("{} {} as {}:{}", dry_run ? "would create" : "creating",
                           printable(node.device.path_on_host()), node.device.major,
@@ -33,18 +38,11 @@ void create_missing(const driver::Nodes& nodes, bool dry_run) {
   }
 }
 
-driver::NodeTable loaded_driver(const driver::Options& options) {
-  if (!driver::Procfs{options}.driver_version())
-    throw Error{"the NVIDIA driver is not loaded",
-                Remedy{"add --load-kernel-modules, or run `modprobe nvidia`"}};
-  return driver::NodeTable{options};
-}
-
 int create_device_nodes(const Arguments& args) {
   const driver::Options options = options_for(args);
   if (args.on("load-kernel-modules")) load_modules(options, args.on("dry-run"));
   if (args.on("control-devices"))
-    create_missing(loaded_driver(options).control_nodes(), args.on("dry-run"));
+    create_control_nodes(options, args.on("dry-run"));
   else if (!args.on("load-kernel-modules"))
     log::warning("there is nothing to do without --control-devices");
   return 0;
@@ -84,8 +82,7 @@ int create_dev_char_symlinks(const Arguments& args) {
   if (!all && (args.on("load-kernel-modules") || args.on("create-device-nodes")))
     log::warning("--load-kernel-modules and --create-device-nodes count only with --create-all");
   if (all && args.on("load-kernel-modules")) load_modules(options, dry_run);
-  if (all && args.on("create-device-nodes"))
-    create_missing(loaded_driver(options).control_nodes(), dry_run);
+  if (all && args.on("create-device-nodes")) create_control_nodes(options, dry_run);
 
   const std::string folder = args.value("dev-char-path", "/dev/char");
   for (const cdi::DeviceNode& node : all ? possible_nodes(options) : existing_nodes(options)) {

@@ -43,13 +43,12 @@ Findings check_rejected(Context& context) {
   Findings findings;
   for (std::size_t i = 0; i < registry.rejected().size(); ++i) {
     const std::string& path = registry.rejected_paths()[i];
-    Finding finding{Status::warning, "rejected: " + registry.rejected()[i], set_aside(path)};
-    try {
-      finding.status = error_if(cut(read_file(path, max_document_size), "nvidia.com/").has_value());
-    } catch (const Error&) {
-      finding.remedy = advice(fmt::format("make {} readable, or remove it", printable(path)));
-    }
-    findings.push_back(finding);
+    const auto text = result_of([&] { return read_file(path, max_document_size); });
+    findings.push_back({error_if(cut(text.value, "nvidia.com/").has_value()),
+                        "rejected: " + registry.rejected()[i],
+                        text.fault
+                            ? advice(fmt::format("make {} readable, or remove it", printable(path)))
+                            : set_aside(path)});
   }
   return or_ok(findings, fmt::format("{} read, none rejected", registry.files().size()));
 }

@@ -1,6 +1,7 @@
 // What doctor's checks share. A check only reads the host.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,14 +33,14 @@ struct Context {
   cdi::Registry registry;
   driver::Options options;
   std::vector<Engine> engines;
-  // The driver's checks run first, and leave these if they get that far.
+  // The driver's checks run first, and fill in these two if they get that far.
   std::optional<driver::Host> host;
   Strings gpu_uuids;  // They are set only if every GPU answered.
 };
 
 struct Check {
   std::string_view name;
-  Findings (*run)(Context&);  // An Error that it throws becomes an `error`.
+  std::function<Findings(Context&)> run;  // An Error that it throws becomes an `error`.
 };
 
 std::vector<Check> driver_checks();
@@ -59,8 +60,7 @@ Finding finding_of(const Error& error, Status status = Status::error);
 std::string advice(std::string_view text);
 // Returns one shell word, on one line, whatever bytes it holds.
 std::string shell_word(std::string_view text);
-// Returns the command that writes a spec of `kind` to `path`, or advice if its writer is somebody
-// else.
+// Returns the command that writes a spec of `kind` to `path`, or advice if we do not write those.
 std::string generate_command(const Context& context, const std::string& kind,
                              const std::string& path, const std::string& options = "");
 

@@ -19,7 +19,7 @@ struct Result {
 };
 using Results = std::vector<Result>;
 
-// Both are in the order of Status.
+// These two arrays are in the order of Status.
 constexpr std::array status_words{"ok", "warning", "error", "skipped"};
 constexpr std::array status_colours{"32", "33", "1;31", "2"};
 
@@ -27,18 +27,8 @@ std::ptrdiff_t count(const Results& results, Status status) {
   return std::ranges::count(results, status, [](const Result& one) { return one.finding.status; });
 }
 
-// One check that fails hides no other.
-template <typename Run>
-void record(Results& results, std::string_view check, Run run) {
-  try {
-    for (Finding& finding : run()) results.push_back({check, std::move(finding)});
-  } catch (const Error& error) {
-    results.push_back({check, finding_of(error)});
-  }
-}
-
-Findings check_bundle(const std::string& bundle, const config::LoadedConfig& loaded) {
-  const Explanation explanation = explain_bundle(bundle, loaded);
+Findings check_bundle(const std::string& bundle, const Context& context) {
+  const Explanation explanation = explain_bundle(bundle, context.loaded);
   const std::string text{trim(explanation.text)};
   if (!explanation.refused) return ok(text);
   return {{Status::error, text,
@@ -80,14 +70,22 @@ std::string as_text(const Results& results, bool colour) {
                             warnings, warnings == 1 ? "" : "s");
 }
 
-int examine(const commands::Arguments& args) {
+int examine(const Arguments& args) {
   Context context{config::load_config(config_path(args))};
-  Results results;
-  for (const auto& group : {driver_checks(), cdi_checks(), config_checks(), engine_checks()})
-    for (const Check& check : group)
-      record(results, check.name, [&] { return check.run(context); });
+  std::vector<Check> checks = driver_checks();
+  for (const auto& group : {cdi_checks(), config_checks(), engine_checks()}) append(checks, group);
   if (args.has("bundle"))
-    record(results, "bundle", [&] { return check_bundle(args.value("bundle"), context.loaded); });
+    checks.push_back({"bundle", std::bind_front(check_bundle, args.value("bundle"))});
+
+  Results results;
+  for (const auto& [name, run] : checks) {
+    // One check that fails hides no other.
+    try {
+      for (Finding& finding : run(context)) results.push_back({name, std::move(finding)});
+    } catch (const Error& error) {
+      results.push_back({name, finding_of(error)});
+    }
+  }
 
   const bool colour = ::isatty(STDOUT_FILENO) == 1 && environment_variable("NO_COLOR").empty() &&
                       environment_variable("TERM") != "dumb";

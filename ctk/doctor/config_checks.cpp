@@ -1,8 +1,8 @@
 // config.toml, and whether its settings can work on this node.
 
 #include "common/files.hpp"
+#include "common/paths.hpp"
 #include "common/process.hpp"
-#include "config/keys.hpp"
 #include "config/low_level_runtime.hpp"
 #include "ctk/doctor/check.hpp"
 #include "planner/nvidia.hpp"
@@ -20,7 +20,7 @@ std::string set_command(const Context& context, std::string_view key, std::strin
                      shell_word(fmt::format("{}={}", key, value)));
 }
 
-// The last folder wins.
+// A new spec goes in the last folder, whose specs win over the others'.
 std::string new_spec_path(const Context& context, std::string_view kind) {
   const Strings& folders = context.config().spec_dirs;
   return join_path(folders.empty() ? "/var/run/cdi" : folders.back(),
@@ -40,17 +40,14 @@ Findings check_keys(Context& context) {
 }
 
 Findings check_runtime(Context& context) {
-  try {
-    return ok("the low-level runtime is " +
-              printable(config::find_low_level_runtime(context.loaded)));
-  } catch (const Error& error) {
-    Finding finding = finding_of(error);
-    for (const char* name : {"crun", "runc"})
-      if (const auto program = find_program(name, program_folders());
-          program && !context.loaded.broken)
-        finding.remedy = set_command(context, "nvidia-container-runtime.runtimes", *program);
-    return {finding};
-  }
+  const auto runtime = result_of([&] { return config::find_low_level_runtime(context.loaded); });
+  if (!runtime.fault) return ok("the low-level runtime is " + printable(runtime.value));
+  Finding finding = finding_of(*runtime.fault);
+  if (context.loaded.broken) return {finding};
+  for (const char* name : {"crun", "runc"})
+    if (const auto program = find_program(name, program_folders()))
+      finding.remedy = set_command(context, "nvidia-container-runtime.runtimes", *program);
+  return {finding};
 }
 
 Findings check_default_kind(Context& context) {
@@ -100,13 +97,13 @@ Findings check_management(Context& context) {
   Findings findings;
   if (const auto finding = uuids_unresolvable(context); finding && config.mode == config::Mode::cdi)
     findings.push_back(*finding);
-  if (!config.accept_envvar_when_unprivileged && !config.accept_volume_mounts)
+  const bool accepts_either = config.accept_envvar_when_unprivileged || config.accept_volume_mounts;
+  if (!accepts_either)
     findings.push_back(
         {Status::warning,
          "neither an unprivileged pod's variable nor its mounts are accepted, so only the device "
          "plugin's CDI strategies give it a GPU",
          set_command(context, "accept-nvidia-visible-devices-as-volume-mounts", "true")});
-  const bool accepts_either = config.accept_envvar_when_unprivileged || config.accept_volume_mounts;
   if (!config.require_kubelet_allocation && (accepts_either || !config.annotation_prefixes.empty()))
     findings.push_back({Status::warning,
                         fmt::format("any pod can take every GPU, {}",
@@ -119,7 +116,7 @@ Findings check_management(Context& context) {
   return or_ok(findings, "pods get only what the kubelet allocated");
 }
 
-Findings check_helpers(Context& context) {
+Findings check_hook_program(Context& context) {
   const config::Config& config = context.config();
   const std::string needed = config.mode == config::Mode::legacy
                                  ? config.hook_path
@@ -160,7 +157,7 @@ std::vector<Check> config_checks() {
           {"config.runtime", check_runtime},
           {"config.default-kind", check_default_kind},
           {"config.management", check_management},
-          {"config.hook", check_helpers},
+          {"config.hook", check_hook_program},
           {"config.kubelet", check_checkpoint},
           {"config.no-cgroups", check_no_cgroups}};
 }

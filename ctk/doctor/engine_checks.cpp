@@ -1,7 +1,6 @@
 // How the engines are set up to reach our runtime and hook.
-#include <nlohmann/json.hpp>
-
-#include "common/limits.hpp"
+#include "common/files.hpp"
+#include "common/paths.hpp"
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
 #include "engines/containerd_files.hpp"
@@ -9,6 +8,8 @@
 namespace nvshim::ctk::doctor {
 
 namespace {
+
+namespace containerd = engines::containerd;
 
 constexpr const char* no_containerd = "there is no containerd configuration to read";
 
@@ -28,7 +29,7 @@ Findings check_registered(Context& context) {
   for (const Engine& engine : context.engines) {
     const auto ours = std::ranges::find_if(engine.handlers, &EngineHandler::is_ours);
     if (engine.fault)
-      // What we may not read, the engine still may.
+      // The engine may be allowed to read a file that we are not.
       findings.push_back(
           finding_of(*engine.fault, error_if(engine.fault->error_number() != EACCES)));
     else if (ours != engine.handlers.end())
@@ -61,13 +62,12 @@ Findings check_handlers(Context& context) {
 Findings check_drop_ins(Context& context) {
   const Engine* engine = readable_engine(context, "containerd");
   if (!engine) return skipped(no_containerd);
-  const engines::containerd::Layout layout = engines::containerd::find_layout({});
-  const auto files = engines::containerd::load_files(layout.root);
-  const int root_version =
-      engines::containerd::version_of(engines::containerd::document_of(files[0]));
+  const containerd::Layout layout = containerd::find_layout({});
+  const auto files = containerd::load_files(layout.root);
+  const int root_version = containerd::version_of(files[0]);
   Findings findings;
   for (const auto& file : files) {
-    const int version = engines::containerd::version_of(engines::containerd::document_of(file));
+    const int version = containerd::version_of(file);
     if (version <= root_version) continue;
     // containerd 1.x does not compare the two, and knows version 2.
     const bool tolerated = version == 2 && engine->release && engine->release->first_part() < 2;
@@ -113,14 +113,12 @@ Findings check_systemd_cgroup(Context& context) {
   return or_ok(findings, "containerd's handlers agree on SystemdCgroup");
 }
 
-// Returns what makes the prestart hook run without our runtime, where crun may be the low-level
-// one.
+// Names the hook file or command that may run the prestart hook under crun, without our runtime.
 std::optional<std::string> hook_alone(const Context& context) {
   for (const char* folder : {"/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"})
     for (const std::string& name : list_folder(folder)) {
       if (!name.ends_with(".json")) continue;
-      const std::string text =
-          read_file_if_present(join_path(folder, name), max_config_size).value_or("");
+      const std::string text = engines::read_engine_file(join_path(folder, name)).value_or("");
       if (cut(text, "nvidia-container-runtime-hook") || cut(text, "nvidia-container-toolkit"))
         return printable(join_path(folder, name));
     }
@@ -140,8 +138,7 @@ Findings check_crun(Context& context) {
     for (const EngineHandler& handler : engine.handlers)
       if (base_name(handler.program) == "crun") append_new(programs, handler.program);
   for (const std::string& name : programs)
-    // From this release on, systemd owns the scope's device filter and puts it back when it
-    // reloads.
+    // From this release on, systemd owns the scope's device filter and restores it on a reload.
     if (const auto crun = find_program(name, program_folders());
         crun && release_of(*crun) >= Version::parse("1.23"))
       return {{Status::warning,

@@ -5,10 +5,8 @@
 
 #include "cdi-lib/validate.hpp"
 #include "common/files.hpp"
-#include "common/paths.hpp"
 #include "common/process.hpp"
 #include "engines/containerd_files.hpp"
-#include "engines/handlers.hpp"
 
 namespace nvshim::ctk::doctor {
 
@@ -55,11 +53,10 @@ void read_containerd(Engine& engine) {
   // The containerd on PATH is not a distribution's own.
   if (!layout.program) engine.release.reset();
   auto files = containerd::load_files(layout.root);
-  if (const engines::Contents text =
-          layout.is_k0s ? engines::read_engine_file(layout.drop_in) : engines::Contents{})
-    files.push_back({layout.drop_in, *text});
-  const bool is_2x = containerd::version_of(containerd::document_of(files[0])) > 2 ||
-                     (engine.release && engine.release->first_part() >= 2);
+  if (layout.is_k0s)
+    files.push_back({layout.drop_in, engines::read_engine_file(layout.drop_in).value_or("")});
+  const bool is_2x =
+      containerd::version_of(files[0]) > 2 || (engine.release && engine.release->first_part() >= 2);
   const Json cri = containerd::effective_cri(files, !is_2x && !layout.is_k0s);
   engine.takes_handlers = !containerd::cri_is_disabled(files);
   const Json enable_cdi = value_at(cri, {"enable_cdi"});
@@ -78,14 +75,11 @@ void read_crio(Engine& engine) {
 }
 
 void read_docker(Engine& engine) {
-  const Json settings =
-      engines::Editor{engines::Syntax::json,
-                      engines::read_engine_file(engines::docker_config).value_or(""),
-                      engines::docker_config}
-          .document();
+  const std::string text = engines::read_engine_file(engines::docker_config).value_or("");
+  const Json settings = parse_document(engines::Syntax::json, text, engines::docker_config);
   read_handlers(engine, value_at(settings, {"runtimes"}), {"path"});
   engine.default_handler = text_at(settings, {"default-runtime"});
-  // It is on by default from 28.2.
+  // CDI is on by default from 28.2.
   const Json cdi = value_at(settings, {"features", "cdi"});
   engine.injects_cdi =
       cdi.is_boolean() ? cdi.get<bool>() : engine.release >= Version::parse("28.2");
@@ -113,17 +107,9 @@ constexpr auto known_engines = std::to_array<KnownEngine>({
 
 }  // namespace
 
-bool EngineHandler::is_ours() const {
-  return base_name(program).starts_with("nvidia-container-runtime");
-}
-
 std::optional<Version> release_of(const std::string& program) {
-  try {
-    // The others word their --version much as containerd does.
-    return containerd::release_of(program);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  // The other programs word their --version much as containerd does.
+  return result_of([&] { return containerd::release_of(program); }).value;
 }
 
 std::vector<Engine> find_engines() {

@@ -7,6 +7,7 @@
 
 #include "common/error.hpp"
 #include "common/versions.hpp"
+#include "engines/registration.hpp"
 
 namespace nvshim::ctk::doctor {
 
@@ -15,7 +16,7 @@ struct EngineHandler {
   std::string program;                 // Empty means the engine's own choice.
   std::optional<bool> systemd_cgroup;  // Only containerd has this option.
 
-  bool is_ours() const;
+  bool is_ours() const { return engines::is_our_runtime(program); }
 };
 
 struct Engine {
