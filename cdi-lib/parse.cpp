@@ -1,14 +1,12 @@
 #include "cdi-lib/parse.hpp"
 
 #include <nlohmann/json.hpp>
-#include <utility>
 
 #include "cdi-lib/fields.hpp"
 #include "cdi-lib/validate.hpp"
 #include "cdi-lib/yaml_reader.hpp"
 #include "common/error.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 
 namespace nvshim::cdi {
 namespace {

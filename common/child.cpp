@@ -11,7 +11,6 @@
 
 #include "common/error.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/process.hpp"
 
 namespace nvshim {

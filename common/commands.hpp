@@ -4,9 +4,6 @@
 #include <functional>
 #include <map>
 #include <set>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "common/error.hpp"
 #include "common/text.hpp"

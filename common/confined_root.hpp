@@ -2,14 +2,6 @@
 // for a driver root, whose absolute links point inside that root too.
 #pragma once
 
-#include <sys/stat.h>
-
-#include <functional>
-#include <optional>
-#include <string>
-#include <string_view>
-
-#include "common/fd.hpp"
 #include "common/files.hpp"
 
 namespace nvshim {

@@ -12,7 +12,6 @@
 #include <cstdlib>
 
 #include "common/error.hpp"
-#include "common/limits.hpp"
 #include "common/paths.hpp"
 
 namespace nvshim {

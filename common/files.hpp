@@ -4,11 +4,9 @@
 #include <sys/stat.h>
 
 #include <functional>
-#include <optional>
-#include <string>
-#include <string_view>
 
 #include "common/fd.hpp"
+#include "common/limits.hpp"
 #include "common/text.hpp"
 
 namespace nvshim {

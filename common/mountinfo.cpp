@@ -1,7 +1,6 @@
 #include "common/mountinfo.hpp"
 
 #include "common/files.hpp"
-#include "common/limits.hpp"
 
 namespace nvshim {
 namespace {

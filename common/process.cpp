@@ -1,7 +1,6 @@
 #include "common/process.hpp"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <cstdlib>
 

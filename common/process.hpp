@@ -1,9 +1,6 @@
 // This process's environment, and finding and running other programs. There is never a shell.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "common/text.hpp"
 
 namespace nvshim {

@@ -1,11 +1,7 @@
 // Reading TOML. Only toml.cpp sees the parser. A BOM is skipped, and a comment may hold any bytes.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
 #include <variant>
-#include <vector>
 
 #include "common/json.hpp"
 #include "common/text.hpp"

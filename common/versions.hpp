@@ -2,9 +2,6 @@
 #pragma once
 
 #include <compare>
-#include <optional>
-#include <string_view>
-#include <vector>
 
 #include "common/text.hpp"
 

@@ -1,9 +1,6 @@
 // The parts of the driver that NVIDIA_DRIVER_CAPABILITIES chooses among.
 #pragma once
 
-#include <optional>
-#include <string_view>
-
 #include "common/text.hpp"
 
 namespace nvshim {

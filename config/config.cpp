@@ -1,7 +1,6 @@
 #include "config/config.hpp"
 
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"

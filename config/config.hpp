@@ -2,10 +2,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -100,5 +96,9 @@ std::string default_config_path();
 LoadedConfig load_config(const std::string& path);
 // A later file overrides an earlier one, key by key.
 LoadedConfig parse_config(const std::vector<ConfigFile>& files);
+
+// Returns the path of the first usable entry of `runtimes`. It does not guess when a broken config
+// leaves that setting in doubt: runc cannot manage crun's containers, nor crun runc's.
+std::string find_low_level_runtime(const LoadedConfig& loaded);
 
 }  // namespace nvshim::config

@@ -1,9 +1,7 @@
 // The table of config.toml's keys.
 #pragma once
 
-#include <optional>
 #include <span>
-#include <string_view>
 #include <variant>
 
 #include "common/toml.hpp"

@@ -1,7 +1,6 @@
-#include "config/low_level_runtime.hpp"
-
 #include "common/paths.hpp"
 #include "common/process.hpp"
+#include "config/config.hpp"
 
 namespace nvshim::config {
 namespace {

@@ -4,7 +4,6 @@
 #include "cdi-lib/registry.hpp"
 #include "cdi-lib/write.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "ctk/commands.hpp"
 #include "driver/generate.hpp"

@@ -1,5 +1,4 @@
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "config/keys.hpp"
 #include "ctk/commands.hpp"
 #include "engines/editor.hpp"

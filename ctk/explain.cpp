@@ -2,9 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "config/keys.hpp"
-#include "config/low_level_runtime.hpp"
 #include "ctk/commands.hpp"
 #include "engines/diff.hpp"
 #include "hook/cdi_hooks.hpp"

@@ -1,7 +1,6 @@
 #include "driver/companions.hpp"
 
 #include "cdi-lib/apply.hpp"
-#include "common/confined_root.hpp"
 #include "driver/nvml/selection.hpp"
 
 namespace nvshim::driver {

@@ -1,13 +1,10 @@
 // Finding the driver's programs, firmware, sockets and graphics configuration.
 #include "driver/driver_files.hpp"
 
-#include <fcntl.h>
 #include <sys/utsname.h>
 
 #include <array>
 
-#include "common/confined_root.hpp"
-#include "common/format.hpp"
 #include "common/process.hpp"
 #include "driver/platform.hpp"
 
@@ -129,9 +126,8 @@ Installation find_installation(const Options& options, const std::string& versio
 
   for (const Wanted& socket : sockets) take(Role::socket, {"/run", "/var/run"}, socket);
   // Anyone can write to /tmp, so only a real folder that no other user could swap is mounted.
-  struct stat pipes {};
-  if (::fstatat(root.find("/tmp").get(), "nvidia-mps", &pipes, AT_SYMLINK_NOFOLLOW) == 0 &&
-      S_ISDIR(pipes.st_mode) && (pipes.st_uid == 0 || pipes.st_uid == ::geteuid()))
+  const struct stat pipes = stat_of(open_entry(root.find("/tmp"), "nvidia-mps"));
+  if (S_ISDIR(pipes.st_mode) && (pipes.st_uid == 0 || pipes.st_uid == ::geteuid()))
     take(Role::socket, {"/tmp"}, {"nvidia-mps", cuda}, "/tmp");
 
   for (const std::string& base : firmware_folders()) {

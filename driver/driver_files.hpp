@@ -1,15 +1,9 @@
 // The driver's files on this host, each with its role and the capabilities that need it.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "common/confined_root.hpp"
 #include "config/capabilities.hpp"
 #include "driver/options.hpp"
-
-namespace nvshim {
-class ConfinedRoot;
-}
 
 namespace nvshim::driver {
 

@@ -1,6 +1,5 @@
 #include "driver/edits.hpp"
 
-#include "common/format.hpp"
 #include "driver/platform.hpp"
 
 namespace nvshim::driver {
@@ -24,13 +23,15 @@ Placed place_files(const Installation& driver, Test wanted) {
   Placed placed;
   for (const File& file : driver.files) {
     if (!wanted(file)) continue;
-    const auto mount = file.role == Role::socket ? writable_mount : read_only_mount;
-    placed.edits.mounts.push_back(mount(file.host_path, place_of(file)));
+    cdi::Mount mount = read_only_mount(file.host_path, place_of(file));
+    if (file.role == Role::socket)
+      mount.options = {"nosuid", "nodev", "rbind", "rprivate", "noexec"};
+    placed.edits.mounts.push_back(std::move(mount));
     const std::string folder = parent_path(place_of(file));
     for (const auto& [name, target] : links_of(file))
       placed.links.push_back(fmt::format("{}::{}", target, join_path(folder, name)));
-    if (file.role != Role::library && file.role != Role::library32 && file.soname.empty()) continue;
-    append_new(placed.library_folders, folder);
+    if (file.role == Role::library || file.role == Role::library32 || !file.soname.empty())
+      append_new(placed.library_folders, folder);
   }
   return placed;
 }
@@ -84,17 +85,8 @@ void add_node(cdi::Edits& edits, const EditSettings& settings, cdi::DeviceNode n
 }
 
 cdi::Mount read_only_mount(std::string host_path, std::string container_path) {
-  return {std::move(host_path),
-          std::move(container_path),
-          "",
-          {"ro", "nosuid", "nodev", "rbind", "rprivate"}};
-}
-
-cdi::Mount writable_mount(std::string host_path, std::string container_path) {
-  return {std::move(host_path),
-          std::move(container_path),
-          "",
-          {"nosuid", "nodev", "rbind", "rprivate", "noexec"}};
+  const Strings options{"ro", "nosuid", "nodev", "rbind", "rprivate"};
+  return {std::move(host_path), std::move(container_path), "", options};
 }
 
 std::vector<LibraryLink> links_of(const File& library) {
@@ -146,7 +138,6 @@ void add_isolation_hooks(cdi::Edits& edits, const EditSettings& settings) {
 cdi::Edits graphics_edits(const Installation& driver, const EditSettings& settings) {
   Placed placed =
       place_files(driver, [](const File& file) { return file.role == Role::graphics_support; });
-
   add_links(placed.edits, settings, placed.links);
   if (!placed.library_folders.empty())
     add_library_folders(placed.edits, settings, placed.library_folders);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <string>
 
 #include "cdi-lib/spec.hpp"
 #include "driver/driver_files.hpp"
@@ -39,7 +38,6 @@ void add_library_folders(cdi::Edits& edits, const EditSettings& settings, const 
 cdi::Hook as_steps(const std::vector<cdi::Hook>& hooks);
 void add_node(cdi::Edits& edits, const EditSettings& settings, cdi::DeviceNode node);
 cdi::Mount read_only_mount(std::string host_path, std::string container_path);
-cdi::Mount writable_mount(std::string host_path, std::string container_path);
 
 struct OptionalParts {
   bool graphics = true;

@@ -1,7 +1,6 @@
 #include "driver/generate.hpp"
 
 #include "cdi-lib/validate.hpp"
-#include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
 #include "driver/companions.hpp"
@@ -105,9 +104,8 @@ cdi::Spec describe_imex_channels(const Generation& generation) {
   cdi::Spec spec;
   const NodeTable table{generation.options};
   for (const unsigned channel : parse_imex_channels(ids)) {
-    Nodes nodes{table.imex_channel(channel)};
-    add_nodes(spec.devices.emplace_back(cdi::Device{.name = std::to_string(channel)}).edits,
-              generation, nodes);
+    spec.devices.push_back({.name = std::to_string(channel)});
+    add_nodes(spec.devices.back().edits, generation, {table.imex_channel(channel)});
   }
   return spec;
 }

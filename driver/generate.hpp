@@ -1,8 +1,6 @@
 // Describing this host as a CDI spec.
 #pragma once
 
-#include <string>
-
 #include "cdi-lib/spec.hpp"
 #include "driver/edits.hpp"
 #include "driver/tegra/tegra.hpp"

@@ -2,8 +2,6 @@
 
 #include <sys/statvfs.h>
 
-#include "common/error.hpp"
-#include "common/files.hpp"
 #include "common/process.hpp"
 #include "driver/nvml/cache.hpp"
 

@@ -1,9 +1,6 @@
 // This host's driver. Facts that cost time are found when first asked for.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "common/error.hpp"
 #include "driver/edits.hpp"
 #include "driver/nvml/report.hpp"

@@ -8,7 +8,6 @@
 #include "common/elf.hpp"
 #include "common/error.hpp"
 #include "common/ld_cache.hpp"
-#include "common/limits.hpp"
 #include "driver/driver_files.hpp"
 #include "driver/platform.hpp"
 

@@ -124,13 +124,11 @@ Nodes NodeTable::control_and_gpu_nodes() const {
 }
 
 Nodes NodeTable::device_and_control_nodes() const {
-  Nodes nodes = control_nodes();
-  for (const ProcGpu& present : procfs_.gpus()) {
-    nodes.push_back(gpu(present.minor));
+  Nodes nodes = control_and_gpu_nodes();
+  for (const ProcGpu& present : procfs_.gpus())
     for (const MigInstance instance : procfs_.mig_instances(present.minor))
       for (const std::string& file : access_files(present.minor, instance))
         append_new(nodes, capability(file));
-  }
   return nodes;
 }
 

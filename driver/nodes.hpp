@@ -1,8 +1,6 @@
 // The driver's device nodes: where they belong and what they should be, whether or not they exist.
 #pragma once
 
-#include <vector>
-
 #include "cdi-lib/spec.hpp"
 #include "driver/nvml/report.hpp"
 

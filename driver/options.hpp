@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "common/paths.hpp"
 #include "config/config.hpp"
 

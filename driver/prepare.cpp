@@ -1,7 +1,6 @@
 #include "driver/prepare.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <cstdio>
@@ -9,7 +8,6 @@
 #include "cdi-lib/apply.hpp"
 #include "common/child.hpp"
 #include "common/confined_root.hpp"
-#include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
 
@@ -46,15 +44,13 @@ std::optional<std::string> load_module(const Options& options, const std::string
   std::erase_if(candidates, [&](const std::string& path) { return !ConfinedRoot{root}.has(path); });
   if (candidates.empty()) return fmt::format("there is no modprobe under {}", printable(root));
 
+  const auto enter_root = [&] {
+    if (root != "/" && (::chroot(root.c_str()) < 0 || ::chdir("/") < 0))
+      throw_errno("entering {}", printable(root));
+  };
+  const Strings environment{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"};
   const Outcome outcome =
-      run_program({candidates[0],
-                   {module},
-                   {"PATH=/usr/sbin:/usr/bin:/sbin:/bin"},
-                   std::chrono::seconds{60},
-                   [&] {
-                     if (root != "/" && (::chroot(root.c_str()) < 0 || ::chdir("/") < 0))
-                       throw_errno("entering {}", printable(root));
-                   }});
+      run_program({candidates[0], {module}, environment, std::chrono::seconds{60}, enter_root});
   if (outcome.failure.empty()) return std::nullopt;
   return fmt::format("modprobe {} {}: {}", module, outcome.failure,
                      printable(trim(outcome.errors)));

@@ -1,8 +1,6 @@
 #include "driver/procfs.hpp"
 
 #include "common/files.hpp"
-#include "common/format.hpp"
-#include "common/limits.hpp"
 #include "common/versions.hpp"
 
 namespace nvshim::driver {

@@ -1,8 +1,6 @@
 // Moving the paths of a CDI spec from under one root to under another.
 #pragma once
 
-#include <string>
-
 #include "cdi-lib/spec.hpp"
 
 namespace nvshim::driver {

@@ -4,7 +4,6 @@
 
 #include "common/error.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/paths.hpp"
 #include "engines/toml_text.hpp"
 

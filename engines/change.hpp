@@ -1,8 +1,6 @@
 // A change to an engine's files: showing it, making it, and taking it back.
 #pragma once
 
-#include <optional>
-
 #include "engines/editor.hpp"
 
 namespace nvshim::engines {

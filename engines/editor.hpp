@@ -1,7 +1,6 @@
 // Changing a configuration file as text, so that every other byte stays: comments, order, spacing.
 #pragma once
 
-#include <string>
 #include <variant>
 
 #include "common/json.hpp"

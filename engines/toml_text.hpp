@@ -1,8 +1,6 @@
 // Writing TOML, and the splices that Editor tries on a valid TOML text.
 #pragma once
 
-#include <string>
-
 #include "common/json.hpp"
 #include "common/text.hpp"
 

@@ -181,12 +181,10 @@ commands::Command cdi_hooks_command(std::string_view names) {
 }
 
 Operations operations_of(const oci::Hook& hook) {
-  Strings words{std::ranges::find_if(hook.args,
-                                     [](const std::string& word) {
-                                       return word == driver::steps_hook ||
-                                              contains(driver::hook_names, word);
-                                     }),
-                hook.args.end()};
+  const auto names_hook = [](const std::string& word) {
+    return word == driver::steps_hook || contains(driver::hook_names, word);
+  };
+  Strings words{std::ranges::find_if(hook.args, names_hook), hook.args.end()};
   // The hook program takes these at every level. They change only what is logged or printed.
   std::erase_if(words, [](const std::string& word) {
     return contains(Strings{"--debug", "-d", "--quiet", "--help", "-h"}, word);

@@ -6,7 +6,6 @@
 
 #include "common/child.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
 

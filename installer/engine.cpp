@@ -3,7 +3,6 @@
 #include "common/files.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
-#include "config/low_level_runtime.hpp"
 #include "installer/toolkit.hpp"
 
 namespace nvshim::installer {

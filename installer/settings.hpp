@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <string>
 
 #include "common/commands.hpp"
 #include "config/config.hpp"

@@ -6,7 +6,6 @@
 
 #include "cdi-lib/write.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
 #include "config/keys.hpp"

@@ -1,8 +1,6 @@
 // Recognising what is NVIDIA's, in CDI specs and in containers.
 #pragma once
 
-#include <string_view>
-
 #include "oci-spec/spec.hpp"
 
 namespace nvshim::planner {

@@ -4,10 +4,7 @@
 
 #include <sys/types.h>
 
-#include <optional>
-#include <string>
 #include <variant>
-#include <vector>
 
 #include "common/text.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "common/error.hpp"
 #include "common/paths.hpp"
 #include "planner/nvidia.hpp"
 

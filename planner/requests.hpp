@@ -1,9 +1,6 @@
 // The three ways in which a container names devices: annotations, marker mounts and variables.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "cdi-lib/names.hpp"
 #include "common/log.hpp"
 #include "config/config.hpp"

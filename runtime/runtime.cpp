@@ -1,12 +1,8 @@
 #include "runtime/runtime.hpp"
 
-#include <unistd.h>
-
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/process.hpp"
 #include "common/version.hpp"
-#include "config/low_level_runtime.hpp"
 #include "driver/prepare.hpp"
 #include "oci-spec/command_line.hpp"
 #include "runtime/decision.hpp"

@@ -1,8 +1,6 @@
 // nvidia-container-runtime: gives a new container its GPUs, then becomes runc or crun.
 #pragma once
 
-#include <optional>
-
 #include "config/config.hpp"
 
 namespace nvshim::runtime {

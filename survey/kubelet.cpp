@@ -4,7 +4,6 @@
 
 #include "common/error.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "planner/nvidia.hpp"
 
 namespace nvshim::survey {

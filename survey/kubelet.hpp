@@ -1,9 +1,6 @@
 // What the kubelet allocated to a container, by its device manager's checkpoint.
 #pragma once
 
-#include <string>
-#include <string_view>
-
 #include "planner/container.hpp"
 
 namespace nvshim::survey {

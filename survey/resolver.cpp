@@ -1,8 +1,6 @@
 #include "survey/resolver.hpp"
 
 #include "cdi-lib/apply.hpp"
-#include "common/files.hpp"
-#include "common/limits.hpp"
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 #include "planner/nvidia.hpp"

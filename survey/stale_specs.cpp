@@ -3,9 +3,6 @@
 #include <array>
 
 #include "cdi-lib/apply.hpp"
-#include "common/error.hpp"
-#include "common/files.hpp"
-#include "common/paths.hpp"
 #include "common/versions.hpp"
 #include "driver/prepare.hpp"
 #include "planner/nvidia.hpp"

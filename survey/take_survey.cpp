@@ -1,8 +1,5 @@
 #include "survey/take_survey.hpp"
 
-#include <unistd.h>
-
-#include "common/files.hpp"
 #include "common/process.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/kubelet.hpp"

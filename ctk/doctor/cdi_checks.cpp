@@ -3,7 +3,6 @@
 
 #include "cdi-lib/validate.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
 #include "planner/nvidia.hpp"

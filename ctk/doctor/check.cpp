@@ -1,6 +1,5 @@
 #include "ctk/doctor/check.hpp"
 
-#include "common/files.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/stale_specs.hpp"
 

@@ -2,9 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "cdi-lib/registry.hpp"
 #include "config/config.hpp"

@@ -3,7 +3,6 @@
 #include "common/files.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
-#include "config/low_level_runtime.hpp"
 #include "ctk/doctor/check.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/kubelet.hpp"

@@ -1,10 +1,6 @@
 // The installed engines, as their files describe them. No daemon is asked.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "common/error.hpp"
 #include "common/versions.hpp"
 #include "engines/registration.hpp"

@@ -1,12 +1,10 @@
 #include "driver/nvml/cache.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <ctime>
 
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
 
@@ -33,15 +31,14 @@ Strings cache_folders() {
 }
 
 // The cache says which node is which GPU, so only we or root may have written it.
-bool is_trusted(const Fd& file, struct stat& status) {
-  return file && ::fstat(file.get(), &status) == 0 && (status.st_mode & 022) == 0 &&
-         (status.st_uid == 0 || status.st_uid == ::geteuid());
+bool is_trusted(const Fd& file) {
+  const struct stat status = stat_of(file);
+  return file && !(status.st_mode & 022) && (status.st_uid == 0 || status.st_uid == ::geteuid());
 }
 
 Fd open_trusted_folder(const std::string& path) {
   Fd folder{::open(path.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
-  struct stat status {};
-  return is_trusted(folder, status) ? std::move(folder) : Fd{};
+  return is_trusted(folder) ? std::move(folder) : Fd{};
 }
 
 // The file is this line, a checksum line, then the probe's output. The first word is the format.
@@ -59,8 +56,7 @@ std::string checksum(std::string_view answer) {
 std::optional<NvmlReport> read_cache(const std::string& path, const std::string& heading) {
   const Fd folder = open_trusted_folder(path);
   const Fd file{::openat(folder.get(), "nvml", O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
-  struct stat status {};
-  if (!is_trusted(file, status)) return std::nullopt;
+  if (!is_trusted(file)) return std::nullopt;
   try {
     const std::string text = read_all(file.get(), mebibyte, path);
     if (!text.starts_with(heading)) return std::nullopt;
@@ -69,7 +65,7 @@ std::optional<NvmlReport> read_cache(const std::string& path, const std::string&
     NvmlReport report = parse_nvml_report(body->second);
     const bool healthy = report.cuda_version != "0.0" &&
                          std::ranges::all_of(report.gpus, &std::string::empty, &Gpu::fault);
-    if (healthy || std::abs(std::time(nullptr) - status.st_mtime) < sick_report_seconds)
+    if (healthy || std::abs(std::time(nullptr) - stat_of(file).st_mtime) < sick_report_seconds)
       return report;
   } catch (const Error& error) {
     log::debug(fmt::format("ignoring the cache in {}: {}", printable(path), error.cause()));

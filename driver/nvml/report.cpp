@@ -6,10 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "common/child.hpp"
-#include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/json.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
 

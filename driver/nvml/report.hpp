@@ -1,10 +1,6 @@
 // What only NVML knows. It is asked in a separate program, the probe.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "driver/options.hpp"
 #include "driver/procfs.hpp"
 

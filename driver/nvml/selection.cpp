@@ -1,7 +1,5 @@
 #include "driver/nvml/selection.hpp"
 
-#include "common/error.hpp"
-
 namespace nvshim::driver {
 namespace {
 

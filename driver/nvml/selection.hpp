@@ -1,9 +1,6 @@
 // From device ids to GPUs and MIG instances.
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "driver/host.hpp"
 
 namespace nvshim::driver {

@@ -2,9 +2,6 @@
 
 #include <fnmatch.h>
 
-#include "common/confined_root.hpp"
-#include "common/error.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "driver/companions.hpp"
 #include "driver/nvml/cache.hpp"

@@ -1,10 +1,6 @@
 // Tegra boards, whose driver is described by CSV files instead of discovered.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "driver/edits.hpp"
 
 namespace nvshim::driver {

@@ -8,7 +8,6 @@
 
 #include "common/error.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 #include "common/mountinfo.hpp"
 
 namespace nvshim::hook {

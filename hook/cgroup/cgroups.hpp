@@ -1,11 +1,6 @@
 // Finding the cgroups that decide on one container's devices, and on nobody else's.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "common/fd.hpp"
 #include "common/text.hpp"
 

@@ -3,9 +3,6 @@
 
 #include <sys/types.h>
 
-#include <string>
-#include <vector>
-
 #include "oci-spec/spec.hpp"
 
 namespace nvshim::hook {

@@ -5,8 +5,6 @@
 #include <linux/bpf.h>
 
 #include <cstdint>
-#include <optional>
-#include <vector>
 
 #include "hook/cgroup/cgroups.hpp"
 #include "oci-spec/spec.hpp"

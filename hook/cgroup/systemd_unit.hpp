@@ -3,9 +3,6 @@
 #pragma once
 
 #include <map>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "common/text.hpp"
 #include "oci-spec/spec.hpp"

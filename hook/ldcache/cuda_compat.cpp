@@ -1,13 +1,11 @@
 #include "hook/ldcache/cuda_compat.hpp"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 
 #include <nlohmann/json.hpp>
 
 #include "common/elf.hpp"
 #include "common/error.hpp"
-#include "common/json.hpp"
 #include "common/paths.hpp"
 #include "common/versions.hpp"
 #include "hook/ldcache/loader_config.hpp"
@@ -49,10 +47,8 @@ Strings find_libcuda(const ConfinedRoot& root, const std::string& folder) {
   const Fd opened = root.find(folder);
   Strings names = root.list(folder);
   std::erase_if(names, [&](const std::string& name) {
-    struct stat status {};
     return ::fnmatch("libcuda.so.*.*", name.c_str(), 0) != 0 ||
-           ::fstatat(opened.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-           !S_ISREG(status.st_mode);
+           !S_ISREG(stat_of(open_entry(opened, name)).st_mode);
   });
   return names;
 }

@@ -1,9 +1,6 @@
 // CUDA forward compatibility: preferring an image's libcuda when it is newer than the host's.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "hook/rootfs/mounts.hpp"
 #include "planner/operations.hpp"
 

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <ctime>
-#include <string>
 #include <unordered_map>
-#include <vector>
 
 #include "common/ld_cache.hpp"
 #include "hook/rootfs/file_changes.hpp"

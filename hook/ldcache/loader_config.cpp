@@ -5,7 +5,6 @@
 #include <set>
 
 #include "common/error.hpp"
-#include "common/limits.hpp"
 #include "common/paths.hpp"
 #include "driver/platform.hpp"
 

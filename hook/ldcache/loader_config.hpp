@@ -2,9 +2,6 @@
 // file. These functions parse the image's files, so call them confined.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "hook/rootfs/file_changes.hpp"
 
 namespace nvshim::hook {

@@ -13,7 +13,6 @@
 #include "common/child.hpp"
 #include "common/error.hpp"
 #include "common/files.hpp"
-#include "common/limits.hpp"
 
 namespace nvshim::hook {
 namespace {

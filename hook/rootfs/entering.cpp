@@ -8,7 +8,6 @@
 #include <memory>
 
 #include "common/error.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
 

@@ -1,8 +1,6 @@
 // Getting from a hook's input to the container's root folder.
 #pragma once
 
-#include <string>
-
 #include "common/confined_root.hpp"
 #include "oci-spec/spec.hpp"
 #include "oci-spec/state.hpp"

@@ -5,7 +5,6 @@
 
 #include "common/child.hpp"
 #include "common/error.hpp"
-#include "common/limits.hpp"
 #include "common/log.hpp"
 #include "driver/platform.hpp"
 #include "driver/procfs.hpp"

@@ -56,12 +56,10 @@ bool remove_or_blank(Mounts& container, const std::string& path) {
 }
 
 bool try_change(Mounts& container, const FileChange& change) try {
-  if (change.kind == Kind::link) {
-    container.root().link(change.path, change.contents);
-    return true;
-  }
-  return change.contents.empty() ? remove_or_blank(container, change.path)
-                                 : container.write_or_cover(change.path, change.contents);
+  if (change.contents.empty()) return remove_or_blank(container, change.path);
+  if (change.kind != Kind::link) return container.write_or_cover(change.path, change.contents);
+  container.root().link(change.path, change.contents);
+  return true;
 } catch (const Error& error) {
   log::debug(error.what());
   return false;

@@ -7,7 +7,6 @@
 #include <sys/statvfs.h>
 
 #include "common/error.hpp"
-#include "common/limits.hpp"
 #include "common/mountinfo.hpp"
 #include "common/paths.hpp"
 
@@ -172,8 +171,7 @@ Fd Mounts::mount_tmpfs(const std::string& path) {
 
   Fd mounted = root_.find(path);
   // A link swapped in meanwhile could lead to a volume, which is not ours to write in.
-  if (file_system_of(mounted) != TMPFS_MAGIC ||
-      stat_of(mounted).st_dev == stat_of(folder).st_dev ||
+  if (file_system_of(mounted) != TMPFS_MAGIC || stat_of(mounted).st_dev == stat_of(folder).st_dev ||
       !ConfinedRoot{mounted}.list(".").empty())
     throw Error{fmt::format("{} changed while it was being mounted", printable(path))};
   own_mounts_.insert(mount_id(mounted));

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <set>
-#include <string>
-#include <string_view>
 
 #include "common/confined_root.hpp"
 #include "oci-spec/spec.hpp"

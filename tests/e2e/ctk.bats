@@ -191,7 +191,8 @@ nvidiactl 666 195:255"
   ln -s /run/outside rootfs/out
   hook create-symlinks --link a,b::/new/c,d --link x::/file,y::/out/link
   equals "$(readlink rootfs/new/c,d rootfs/file rootfs/run/outside/link)" $'a,b\nx\ny'
-  run -1 hook create-symlinks --link x::/folder
+  run -0 hook create-symlinks --link x::/folder
+  has "$output" "cannot create the link /folder"
   run -1 hook create-symlinks --link x::y::z
 
   hook chmod --mode 1777 --path /folder --path /absent --path /out/file
