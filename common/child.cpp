@@ -67,6 +67,9 @@ Outcome fork_and_collect(std::chrono::seconds time_allowed,
   // If our parent left SIGCHLD ignored, the child's status would be lost.
   std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = ::fork();
+  if (child < 0 && errno == EAGAIN)
+    throw Error{"cannot start a child process, because a limit on the number of tasks is reached",
+                Remedy{"raise the container's pids limit, or the host's"}, EAGAIN};
   if (child < 0) throw_errno("starting a child process");
   if (child == 0) {
     try {
@@ -110,6 +113,17 @@ std::string run_in_child(const std::string& name, std::chrono::seconds deadline,
   if (outcome.exit_status == exception_status) throw Error{outcome.errors};
   if (!outcome.failure.empty()) throw Error{name + " " + outcome.failure};
   return std::move(outcome.output);
+}
+
+std::string collect_from_child(std::chrono::seconds deadline,
+                               const std::function<void(const Fd& output)>& work) {
+  const auto body = [&](const Fd& output, const Fd&) {
+    // If it is stuck for good, it must not keep our caller waiting for the end of our output.
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+      if (stream != output.get()) ::close(stream);
+    work(output);
+  };
+  return fork_and_collect(deadline, body).output;
 }
 
 Outcome run_program(const Command& command) {

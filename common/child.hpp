@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 
+#include "common/fd.hpp"
 #include "common/text.hpp"
 
 namespace nvshim {
@@ -12,6 +13,10 @@ namespace nvshim {
 // `name` is for messages.
 std::string run_in_child(const std::string& name, std::chrono::seconds deadline,
                          const std::function<std::string()>& work);
+
+// Forks, and returns what `work` has written by the time that it ends or the deadline passes.
+std::string collect_from_child(std::chrono::seconds deadline,
+                               const std::function<void(const Fd& output)>& work);
 
 struct Command {
   std::string path;

@@ -9,6 +9,7 @@
 #include "common/files.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
+#include "common/shell.hpp"
 
 namespace nvshim::commands {
 namespace {
@@ -19,6 +20,10 @@ constexpr Option help_option{"help,h", "", "Show this help"};
 
 std::string first_name(std::string_view names) {
   return std::string{names.substr(0, names.find(','))};
+}
+
+std::string in_backticks(const std::string& words) {
+  return ShellLine{split_list(words, ' ')}.in_backticks();
 }
 
 std::string spelling(const Option& option) {
@@ -137,7 +142,7 @@ void read_option(const Strings& words, std::size_t& at, std::vector<Level>& leve
     Strings names;
     for (const Option& option : level.options) names.push_back("--" + first_name(option.names));
     throw UsageError{fmt::format("flag provided but not defined: {}", printable(word)),
-                     Remedy{fmt::format("`{}` takes {}", level.path, join(names))}};
+                     Remedy{fmt::format("{} takes {}", in_backticks(level.path), join(names))}};
   }
 
   for (const po::option& parsed : found) {
@@ -156,7 +161,7 @@ void read_option(const Strings& words, std::size_t& at, std::vector<Level>& leve
       values.push_back(words[at++]);
     else
       throw UsageError{fmt::format("{} needs a value", printable(word)),
-                       Remedy{fmt::format("see `{} --help`", level.path)}};
+                       Remedy{"see " + in_backticks(level.path + " --help")}};
   }
 }
 
@@ -230,12 +235,12 @@ int run(const Level& level, const Arguments& args) {
   Strings names;
   for (const Command& subcommand : command.subcommands)
     names.push_back(first_name(subcommand.names));
-  throw UsageError{args.operands.empty()
-                       ? "a command is missing"
-                       : fmt::format("unknown {} {}", names.empty() ? "argument" : "command",
-                                     printable(args.operands[0])),
-                   Remedy{names.empty() ? fmt::format("see `{} --help`", level.path)
-                                        : fmt::format("`{}` has {}", level.path, join(names))}};
+  throw UsageError{
+      args.operands.empty() ? "a command is missing"
+                            : fmt::format("unknown {} {}", names.empty() ? "argument" : "command",
+                                          printable(args.operands[0])),
+      Remedy{names.empty() ? "see " + in_backticks(level.path + " --help")
+                           : fmt::format("{} has {}", in_backticks(level.path), join(names))}};
 }
 
 }  // namespace

@@ -15,6 +15,8 @@ namespace {
 
 constexpr int max_links = 40;           // the kernel's own limit
 constexpr std::size_t max_depth = 256;  // each level of a walk holds a descriptor
+// Forty links of 2,048 names each would otherwise cost a walk 80,000 calls.
+constexpr int max_names = 1024;
 
 Fd fail_with_errno(int error_number) {
   errno = error_number;
@@ -32,7 +34,8 @@ Fd walk(const Fd& root, const std::string& path, Strings& names,
     pending.insert(pending.end(), pieces.rbegin(), pieces.rend());
   };
   push(path);
-  for (int links = 0; !pending.empty();) {
+  for (int links = 0, walked = 0; !pending.empty();) {
+    if (++walked > max_names) return fail_with_errno(ELOOP);
     const std::string name = std::move(pending.back());
     pending.pop_back();
     if (name == ".." && !opened.empty()) {
@@ -157,11 +160,11 @@ Strings ConfinedRoot::glob(const std::string& pattern, const std::function<void(
     const bool plain = part.find_first_of("*?[\\") == std::string::npos;
     Strings longer;
     for (const std::string& path : paths)
-      for (const std::string& name : plain ? Strings{part} : list(path))
-        if (plain || ::fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0) {
-          on_step();
+      for (const std::string& name : plain ? Strings{part} : list(path)) {
+        on_step();
+        if (plain || ::fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0)
           longer.push_back(join_path(path, name));
-        }
+      }
     paths = std::move(longer);
   }
   std::erase_if(paths, [&](const std::string& path) { return !has(path); });
@@ -181,11 +184,9 @@ Fd ConfinedRoot::make_folder(const std::string& path) const {
   Strings names;
   Fd made = walk(root_, path + "/.", names, [&](const Fd& folder, const std::string& name) {
     check_writable(folder, path);
-    // Our caller's umask must not close the folder to the container's user.
-    const mode_t mask = ::umask(0);
-    const bool created = ::mkdirat(folder.get(), name.c_str(), 0755) == 0;
-    ::umask(mask);
-    if (!created && errno != EEXIST) throw_errno("creating the folder {}", printable(path));
+    const WithoutUmask exact_mode;
+    if (::mkdirat(folder.get(), name.c_str(), 0755) < 0 && errno != EEXIST)
+      throw_errno("creating the folder {}", printable(path));
   });
   if (!made) throw_errno("opening the folder {}", printable(path));
   return made;
@@ -197,6 +198,15 @@ void ConfinedRoot::write(const std::string& path, std::string_view contents, mod
     check_writable(folder, path);
     replace_file_at(folder, last_name(path), contents, mode);
   });
+}
+
+void ConfinedRoot::touch(const std::string& path) const {
+  const Fd folder = make_folder(parent_path(path));
+  if (open_entry(folder, last_name(path))) return;
+  check_writable(folder, path);
+  const WithoutUmask exact_mode;
+  if (::mknodat(folder.get(), last_name(path).c_str(), S_IFREG | 0644, 0) < 0 && errno != EEXIST)
+    throw_errno("cannot create {}", printable(path));
 }
 
 void ConfinedRoot::link(const std::string& path, const std::string& target) const {

@@ -26,13 +26,16 @@ class ConfinedRoot {
   std::optional<std::string> read(const std::string& path, std::size_t limit) const;
   // Returns the sorted names in a folder, and none for anything else.
   Strings list(const std::string& path, const NameFilter& wanted = {}) const;
-  // Returns the paths that match a shell pattern. `on_step` can limit the work by throwing.
+  // Returns the paths that match a shell pattern. `on_step` is called for each name that is
+  // tried, and can limit the work by throwing.
   Strings glob(
       const std::string& pattern, const std::function<void()>& on_step = [] {}) const;
 
   // These create the folders on the way. The last part of a file's path is never followed.
   Fd make_folder(const std::string& path) const;
   void write(const std::string& path, std::string_view contents, mode_t mode = 0644) const;
+  // Makes an empty file, unless the name is taken already.
+  void touch(const std::string& path) const;
   void link(const std::string& path, const std::string& target) const;
   // Removes a file or a link, if there is one.
   void remove(const std::string& path) const;

@@ -85,7 +85,8 @@ std::optional<std::string> find_note(std::string_view notes, std::uint64_t align
   for (Elf64_Nhdr note{}; notes.size() >= sizeof note;) {
     std::memcpy(&note, notes.data(), sizeof note);
     const std::size_t start = round_up(sizeof note + note.n_namesz, unit);
-    if (start + note.n_descsz > notes.size()) break;
+    // The contents may run past the section's end: those of Orin's libcuda do, by two bytes.
+    if (start > notes.size()) break;
     if (until_nul(notes.substr(sizeof note, note.n_namesz)) == owner &&
         type.value_or(note.n_type) == note.n_type)
       return std::string{notes.substr(start, note.n_descsz)};

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "common/text.hpp"
+
 namespace nvshim {
 
 Error::Error(std::string cause, Remedy remedy, int error_number)
@@ -14,7 +16,10 @@ void Error::suggest(std::string remedy) {
   compose();
 }
 
-void Error::compose() { message_ = remedy_.empty() ? cause_ : cause_ + "; " + remedy_; }
+void Error::compose() {
+  cause_ = Line{cause_}.str();
+  message_ = remedy_.empty() ? cause_ : cause_ + "; " + Line{remedy_}.str();
+}
 
 Error errno_error(int error_number, const std::string& action) {
   return Error{action + ": " + std::strerror(error_number), {}, error_number};

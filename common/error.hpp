@@ -15,7 +15,7 @@ struct Remedy {
   std::string text;
 };
 
-// Its message reads "context: cause; remedy". Pass untrusted text through printable() or {:?}.
+// Its message is a Line, and reads "context: cause; remedy". Quote untrusted text with printable().
 class Error : public std::exception {
  public:
   explicit Error(std::string cause, Remedy remedy = {}, int error_number = 0);

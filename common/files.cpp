@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/sysmacros.h>
 
@@ -164,8 +165,18 @@ Strings list_folder(const std::string& path) {
 void make_folders(const std::string& path) {
   if (exists(path)) return;
   if (const std::string parent = parent_path(path); parent != path) make_folders(parent);
+  const WithoutUmask exact_mode;
   if (::mkdir(path.c_str(), 0755) < 0 && errno != EEXIST)
     throw_errno("creating {}", printable(path));
+}
+
+bool lock_file(const Fd& file, int kind, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (::flock(file.get(), kind | LOCK_NB) < 0) {
+    if (errno != EWOULDBLOCK || std::chrono::steady_clock::now() >= deadline) return false;
+    ::usleep(2000);
+  }
+  return true;
 }
 
 std::string temporary_name() {

@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <chrono>
 #include <functional>
 
 #include "common/fd.hpp"
@@ -38,6 +39,22 @@ Strings list_folder(const std::string& path);
 using NameFilter = std::function<bool(std::string_view)>;
 Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted = {});
 void make_folders(const std::string& path);
+
+// While this lives, new files get the very mode that is asked for. The caller's umask comes back
+// afterwards, since the runtime hands it on to runc.
+class WithoutUmask {
+ public:
+  WithoutUmask() = default;
+  WithoutUmask(const WithoutUmask&) = delete;
+  WithoutUmask& operator=(const WithoutUmask&) = delete;
+  ~WithoutUmask() { ::umask(callers_); }
+
+ private:
+  mode_t callers_ = ::umask(0);
+};
+
+// Takes a lock of flock(2)'s kinds. Returns false if it is not free within `patience`.
+bool lock_file(const Fd& file, int kind, std::chrono::milliseconds patience);
 
 // Returns a random hidden name that ends in .tmp, so that no reader picks up an unfinished file.
 std::string temporary_name();

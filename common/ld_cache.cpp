@@ -198,10 +198,11 @@ std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
   Strings subfolders;
   for (const LdCacheEntry& entry : entries) {
     sorted.push_back(&entry);
-    if (!entry.hwcaps.empty()) append_new(subfolders, entry.hwcaps);
+    if (!entry.hwcaps.empty()) subfolders.push_back(entry.hwcaps);
   }
   std::ranges::stable_sort(sorted, goes_before);
   std::ranges::sort(subfolders);
+  subfolders.erase(std::unique(subfolders.begin(), subfolders.end()), subfolders.end());
 
   const std::size_t strings_start = sizeof(Header) + entries.size() * sizeof(Record);
   std::string strings;

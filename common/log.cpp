@@ -32,27 +32,16 @@ std::string timestamp() {
                      time.seconds().count());
 }
 
-std::string on_one_line(std::string_view message) {
-  std::string line;
-  for (const char c : message) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < ' ' || byte == 0x7f)
-      line += fmt::format("\\x{:02x}", byte);
-    else
-      line += c;
-  }
-  return line;
-}
-
 void append_to_file(const std::string& path, std::string_view line) {
   make_folders(parent_path(path));
+  const WithoutUmask exact_mode;
   // With O_NONBLOCK, a FIFO that nobody reads cannot stop a container.
   const Fd file{::open(path.c_str(),
                        O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644)};
   if (file) write_all(file.get(), line, path);
 }
 
-void send(const Sink& sink, Level level, std::string_view message) {
+void send(const Sink& sink, Level level, const Line& message) {
   switch (sink.kind) {
     case Sink::Kind::file:
       return append_to_file(sink.name, format_line(sink, level, message));
@@ -60,8 +49,7 @@ void send(const Sink& sink, Level level, std::string_view message) {
       return write_all(STDERR_FILENO, format_line(sink, level, message), "stderr");
     case Sink::Kind::syslog:
       ::openlog(sink.name.c_str(), LOG_PID, LOG_USER);
-      ::syslog(syslog_priorities.at(static_cast<std::size_t>(level)), "%s",
-               on_one_line(message).c_str());
+      ::syslog(syslog_priorities.at(static_cast<std::size_t>(level)), "%s", message.str().c_str());
       return ::closelog();
   }
 }
@@ -77,15 +65,16 @@ std::optional<Level> parse_level(std::string_view name) {
   return std::nullopt;
 }
 
-std::string format_line(const Sink& sink, Level level, std::string_view message) {
+std::string format_line(const Sink& sink, Level level, const Line& message) {
   const std::string_view name = level_names.at(static_cast<std::size_t>(level));
   if (sink.format == Format::json)
     return fmt::format("{{\"level\":\"{}\",\"msg\":{},\"time\":\"{}\"}}\n", name,
-                       json_string(message), timestamp());
+                       json_string(message.str()), timestamp());
   if (sink.format == Format::text)
-    return fmt::format("time=\"{}\" level={} msg={}\n", timestamp(), name, json_string(message));
-  if (level == Level::error) return fmt::format("{}: {}\n", sink.name, on_one_line(message));
-  return fmt::format("{}: {}: {}\n", sink.name, name, on_one_line(message));
+    return fmt::format("time=\"{}\" level={} msg={}\n", timestamp(), name,
+                       json_string(message.str()));
+  if (level == Level::error) return fmt::format("{}: {}\n", sink.name, message.str());
+  return fmt::format("{}: {}: {}\n", sink.name, name, message.str());
 }
 
 void add_sink(Sink sink) {
@@ -98,7 +87,7 @@ void add_sink(Sink sink) {
 
 void set_level(Level least) { least_level = least; }
 
-void write(Level level, std::string_view message) {
+void write(Level level, const Line& message) {
   if (level < least_level) return;
   for (const Sink& sink : sinks) {
     try {

@@ -1,9 +1,7 @@
 // The process's log. It never writes to stdout, and a log that cannot be written is no failure.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
+#include "common/text.hpp"
 
 namespace nvshim::log {
 
@@ -22,16 +20,16 @@ struct Sink {
 };
 
 std::optional<Level> parse_level(std::string_view name);
-// Returns one line with its newline. Control characters in the message are escaped.
-std::string format_line(const Sink& sink, Level level, std::string_view message);
+// Returns one line with its newline.
+std::string format_line(const Sink& sink, Level level, const Line& message);
 
 void add_sink(Sink sink);
 void set_level(Level least);
-void write(Level level, std::string_view message);
+void write(Level level, const Line& message);
 
-inline void debug(std::string_view message) { write(Level::debug, message); }
-inline void info(std::string_view message) { write(Level::info, message); }
-inline void warning(std::string_view message) { write(Level::warning, message); }
-inline void error(std::string_view message) { write(Level::error, message); }
+inline void debug(const Line& message) { write(Level::debug, message); }
+inline void info(const Line& message) { write(Level::info, message); }
+inline void warning(const Line& message) { write(Level::warning, message); }
+inline void error(const Line& message) { write(Level::error, message); }
 
 }  // namespace nvshim::log

@@ -28,9 +28,11 @@ std::vector<MountEntry> parse_mountinfo(std::string_view text) {
     const auto source = split(halves->second, ' ');
     if (mount.size() < 5) continue;
     entries.push_back({.id = std::string{mount[0]},
+                       .parent_id = std::string{mount[1]},
                        .device = std::string{mount[2]},
                        .root = unescape(mount[3]),
                        .point = unescape(mount[4]),
+                       .is_read_only = mount.size() > 5 && mount[5].starts_with("ro"),
                        .is_shared = cut(halves->first, " shared:").has_value(),
                        .type = std::string{source.front()},
                        .options = std::string{source.back()}});

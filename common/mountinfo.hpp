@@ -9,9 +9,11 @@ namespace nvshim {
 
 struct MountEntry {
   std::string id;
+  std::string parent_id;
   std::string device;  // MAJOR:MINOR
   std::string root;    // the folder of the file system that it shows
   std::string point;
+  bool is_read_only = false;
   bool is_shared = false;
   std::string type;
   std::string options;  // the file system's, with commas between

@@ -100,6 +100,17 @@ std::string printable(std::string_view text) {
   return plain ? std::string{text} : fmt::format("{:?}", text);
 }
 
+Line::Line(std::string_view text) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
+  for (auto next = text.begin(); next != text.end();) {
+    const auto unusual = std::find_if_not(next, text.end(), is_plain);
+    text_.append(next, unusual);
+    next = std::find_if(unusual, text.end(), is_plain);
+    const std::string quoted = fmt::format("{:?}", std::string_view{unusual, next});
+    text_.append(quoted, 1, quoted.size() - 2);
+  }
+}
+
 std::string nearest(std::string_view word, const Strings& candidates) {
   const auto distance = std::bind_front(edit_distance, word.substr(0, longest_shown));
   return candidates.empty() ? "" : std::ranges::min(candidates, {}, distance);

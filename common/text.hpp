@@ -34,6 +34,22 @@ std::string join(const Strings& items, std::string_view separator = ", ");
 std::string summarize(const Strings& items, std::size_t most = 24);
 // Makes text safe for a message: anything but a plain word or path is quoted, escaped and cut.
 std::string printable(std::string_view text);
+
+// Text that is safe to show, whoever wrote it. Line breaks, escape sequences, characters that
+// reverse the text and bytes that are not UTF-8 are escaped. Errors, logs and reports print only
+// these, so a message that forgot printable() is merely harder to read.
+class Line {
+ public:
+  Line(std::string_view text);
+  Line(const std::string& text) : Line{std::string_view{text}} {}
+  Line(const char* text) : Line{std::string_view{text}} {}
+
+  const std::string& str() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
 // Returns the candidate with the smallest edit distance to `word`.
 std::string nearest(std::string_view word, const Strings& candidates);
 

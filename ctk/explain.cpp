@@ -85,6 +85,14 @@ Json operations_of(const Plan& plan, Json& warnings) {
   return list;
 }
 
+// Returns the items of `list` that `other` lacks, in their order.
+template <typename Item>
+std::vector<Item> without(std::vector<Item> list, const std::vector<Item>& other) {
+  const std::set<Item> known(other.begin(), other.end());
+  std::erase_if(list, [&](const Item& item) { return known.contains(item); });
+  return list;
+}
+
 // Returns what the spec has gained, and what the prestart hook will add to that.
 Json additions(const Container& before, const Container& after, const Survey& survey,
                const Plan& plan) {
@@ -94,14 +102,11 @@ Json additions(const Container& before, const Container& after, const Survey& su
   const auto add_node = [&](const auto& node) {
     added["nodes"].push_back({{"path", node.path}, {"major", node.major}, {"minor", node.minor}});
   };
-  for (const oci::Device& node : after.devices)
-    if (!contains(before.devices, node)) add_node(node);
-  for (const oci::Mount& mount : after.mounts)
-    if (!contains(before.mounts, mount))
-      added["mounts"].push_back({{"source", mount.source}, {"destination", mount.destination}});
-  for (const oci::Hook& hook : after.hooks)
-    if (!contains(before.hooks, hook))
-      added["hooks"].push_back({{"stage", hook.stage}, {"path", hook.path}, {"args", hook.args}});
+  for (const oci::Device& node : without(after.devices, before.devices)) add_node(node);
+  for (const oci::Mount& mount : without(after.mounts, before.mounts))
+    added["mounts"].push_back({{"source", mount.source}, {"destination", mount.destination}});
+  for (const oci::Hook& hook : without(after.hooks, before.hooks))
+    added["hooks"].push_back({{"stage", hook.stage}, {"path", hook.path}, {"args", hook.args}});
   for (const auto& [name, value] : after.env)
     if (!before.env.contains(name) || before.variable(name) != value)
       added["env"].push_back(fmt::format("{}={}", name, value));
@@ -154,7 +159,7 @@ std::string render(const Json& report) {
   std::string text;
   const auto section = [&](std::string_view label, const Strings& lines) {
     for (const std::string& line : lines)
-      text += fmt::format("{:<10}{}\n", std::exchange(label, ""), line);
+      text += fmt::format("{:<10}{}\n", std::exchange(label, ""), Line{line}.str());
   };
   const auto each = [](const Json& items, auto describe) {
     Strings lines;
@@ -218,11 +223,10 @@ Json explain(oci::Spec& spec, const std::string& path, const config::LoadedConfi
 
   Json report = reasons_of(survey, grant, plan, loaded.warnings);
   const Container after = container_of(spec);
-  for (const oci::Hook& hook : ask.container.hooks)
-    if (!contains(after.hooks, hook))
-      report["reasons"].push_back(
-          fmt::format("the {} hook {} is removed, so that GPUs are given once", hook.stage,
-                      printable(hook.path)));
+  for (const oci::Hook& hook : without(ask.container.hooks, after.hooks))
+    report["reasons"].push_back(
+        fmt::format("the {} hook {} is removed, so that GPUs are given once", hook.stage,
+                    printable(hook.path)));
   report["added"] = additions(ask.container, after, survey, plan);
   report["operations"] = operations_of(plan, report["warnings"]);
   if (const auto fault = result_of([&] { return config::find_low_level_runtime(loaded); }).fault)

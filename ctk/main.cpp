@@ -1,6 +1,7 @@
 #include "common/version.hpp"
 #include "ctk/commands.hpp"
 #include "hook/cdi_hooks.hpp"
+#include "hook/rootfs/entering.hpp"
 
 int main(int argc, char** argv) {
   using namespace nvshim;
@@ -15,5 +16,6 @@ int main(int argc, char** argv) {
       .version =
           "NVIDIA Container Toolkit CLI version " NVSHIM_VERSION "\nimplementation: nvshim\n"};
   commands::add_standard_options(program, "NVIDIA_CTK_DEBUG", "NVIDIA_CTK_QUIET");
-  return commands::run_main(program, argc, argv);
+  return contains(Strings(argv, argv + argc), "hook") ? hook::run_as_hook(program, argc, argv)
+                                                      : commands::run_main(program, argc, argv);
 }

@@ -1,6 +1,7 @@
 #include "common/log.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
+#include "common/shell.hpp"
 #include "ctk/commands.hpp"
 #include "engines/diff.hpp"
 #include "engines/registration.hpp"
@@ -69,10 +70,11 @@ void advise_on_crun(const Arguments& args, const std::string& default_program) {
       if (base_name(*used) == "crun") return;
       break;
     }
+  const ShellLine command{{"nvidia-ctk", "config", "--in-place", "--set",
+                           "nvidia-container-runtime.runtimes=" + default_program}};
   log::warning(fmt::format(
-      "this node's default runtime is crun, but runtimes in {} would not choose it; run "
-      "`nvidia-ctk config --in-place --set nvidia-container-runtime.runtimes={}`",
-      printable(path), printable(default_program)));
+      "this node's default runtime is crun, but runtimes in {} would not choose it; run {}",
+      printable(path), command.in_backticks()));
 }
 
 Change hook_file_change(const Arguments& args) {
@@ -122,8 +124,8 @@ int configure(const Arguments& args) {
     log::info(change.undoes ? "there is no change of ours to remove"
                             : "there is nothing to change");
   else if (!as_hook && !dry_run)
-    log::info(fmt::format("restart {0} for this to take effect, as with `systemctl restart {0}`",
-                          engine));
+    log::info(fmt::format("restart {} for this to take effect, as with {}", engine,
+                          ShellLine{{"systemctl", "restart", engine}}.in_backticks()));
   return 0;
 }
 

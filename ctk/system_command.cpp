@@ -29,7 +29,7 @@ driver::NodeTable loaded_driver(const driver::Options& options) {
 }
 
 void create_control_nodes(const driver::Options& options, bool dry_run) {
-  for (const driver::Node& node : loaded_driver(options).control_nodes()) {
+  for (const driver::Node& node : loaded_driver(options).every_control_node()) {
     if (driver::is_in_place(node)) continue;
     log::info(fmt::format("{} {} as {}:{}", dry_run ? "would create" : "creating",
                           printable(node.device.path_on_host()), node.device.major,
@@ -60,10 +60,11 @@ std::vector<cdi::DeviceNode> existing_nodes(const driver::Options& options) {
 std::vector<cdi::DeviceNode> possible_nodes(const driver::Options& options) {
   const driver::Procfs procfs{options};
   std::vector<cdi::DeviceNode> nodes;
-  for (const driver::Node& node : loaded_driver(options).control_and_gpu_nodes())
+  driver::KernelGpus kernel{options};
+  for (const driver::Node& node : loaded_driver(options).control_and_gpu_nodes(kernel))
     nodes.push_back(node.device);
   Strings owners{"config", "monitor"};
-  for (const driver::ProcGpu& gpu : procfs.gpus())
+  for (const driver::ProcGpu& gpu : kernel.answering())
     owners.push_back(fmt::format("gpu{}", gpu.minor));
   const unsigned major = procfs.majors()["nvidia-caps"];
   for (const auto& [name, minor] : procfs.mig_minors())

@@ -1,7 +1,6 @@
 #include "driver/companions.hpp"
 
 #include "cdi-lib/apply.hpp"
-#include "driver/nvml/selection.hpp"
 
 namespace nvshim::driver {
 
@@ -29,11 +28,13 @@ void add_existing_node(cdi::Edits& edits, const EditSettings& settings, const Op
   add_node(edits, settings, std::move(*node));
 }
 
-cdi::Edits drm_edits(const Gpu& gpu, const Options& options, const EditSettings& settings) {
+std::string pci_folder(const std::string& bus_id) { return "/sys/bus/pci/devices/" + bus_id; }
+
+cdi::Edits drm_edits(const std::string& bus_id, const Options& options,
+                     const EditSettings& settings) {
   cdi::Edits edits;
   Strings links;
-  const std::string bus_id = short_bus_id(gpu);
-  for (const std::string& name : list_folder(fmt::format("/sys/bus/pci/devices/{}/drm", bus_id))) {
+  for (const std::string& name : list_folder(pci_folder(bus_id) + "/drm")) {
     const char* use = name.starts_with("card")     ? "card"
                       : name.starts_with("render") ? "render"
                                                    : nullptr;

@@ -28,8 +28,11 @@ Strings gpu_driver_nodes(const Options& options);
 void add_existing_node(cdi::Edits& edits, const EditSettings& settings, const Options& options,
                        const std::string& path);
 
+// Returns the folder that sysfs has for an address such as 0000:07:00.0.
+std::string pci_folder(const std::string& bus_id);
 // A GPU's /dev/dri nodes change their numbers, so they are found by its PCI address.
-cdi::Edits drm_edits(const Gpu& gpu, const Options& options, const EditSettings& settings);
+cdi::Edits drm_edits(const std::string& bus_id, const Options& options,
+                     const EditSettings& settings);
 // The edits are empty if the host has none of the companion's nodes.
 cdi::Edits companion_edits(const Companion& companion, const Options& options,
                            const EditSettings& settings);

@@ -89,6 +89,25 @@ Strings x_module_folders(const Files& libraries, std::string_view type) {
   return folders;
 }
 
+// An RPM host's Vulkan file names its library by an absolute path. The library is placed there too,
+// since legacy mode puts libraries in the image's own folder.
+void add_libraries_named_by_path(const ConfinedRoot& root, Files& files) {
+  Files placed;
+  for (const File& configuration : files) {
+    if (!configuration.real_path.ends_with(".json") && !configuration.real_path.ends_with(".icd"))
+      continue;
+    const std::string text = root.read(configuration.real_path, max_config_size).value_or("");
+    for (const std::string& path : split_list(text, '"'))
+      for (const File& library : path.starts_with('/') ? files : Files{})
+        if (const std::string name = base_name(library.container_path);
+            library.role == Role::library &&
+            contains(Strings{name, library.soname}, base_name(path)))
+          placed.push_back({Role::graphics_support, library.real_path,
+                            join_path(clean_path(parent_path(path)), name), 0, library.soname});
+  }
+  append(files, placed);
+}
+
 }  // namespace
 
 bool is_loader_configuration(std::string_view container_path) {
@@ -149,6 +168,7 @@ Installation find_installation(const Options& options, const std::string& versio
   take(Role::graphics_support, x_module_folders(files, "drivers"), {"nvidia_drv.so", 0});
   take(Role::graphics_support, x_module_folders(files, "extensions"),
        {"libglxserver_nvidia.so." + version, 0});
+  add_libraries_named_by_path(root, files);
   for (File& file : files) file.host_path = options.on_host(file.real_path);
   return {version, std::move(files)};
 }

@@ -41,6 +41,12 @@ Files find_libraries(const ConfinedRoot& root, const Options& options, const std
 // Whether a container path is that of a Vulkan, EGL, OpenCL or X configuration file of the driver.
 bool is_loader_configuration(std::string_view container_path);
 
+// Whether a file name follows the pattern of the driver's libraries, whatever its version.
+inline bool is_named_like_driver_library(std::string_view name) {
+  return (name.starts_with("libnv") || name.starts_with("libcuda") || cut(name, "_nvidia.so")) &&
+         cut(name, ".so");
+}
+
 // Returns the 64-bit library whose name starts with `stem`, such as "libcuda.so.", or null.
 const File* find_library(const Files& files, std::string_view stem);
 

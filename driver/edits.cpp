@@ -26,6 +26,7 @@ Placed place_files(const Installation& driver, Test wanted) {
     cdi::Mount mount = read_only_mount(file.host_path, place_of(file));
     if (file.role == Role::socket)
       mount.options = {"nosuid", "nodev", "rbind", "rprivate", "noexec"};
+    if (contains(placed.edits.mounts, mount)) continue;
     placed.edits.mounts.push_back(std::move(mount));
     const std::string folder = parent_path(place_of(file));
     for (const auto& [name, target] : links_of(file))
@@ -69,8 +70,16 @@ cdi::Hook as_steps(const std::vector<cdi::Hook>& hooks) {
   merged.args = {merged.args.at(0), std::string{steps_hook}};
   for (const cdi::Hook& hook : hooks) {
     merged.args.emplace_back(&hook == hooks.data() ? "--" : step_separator);
-    merged.args.insert(merged.args.end(), hook.args.begin() + 1, hook.args.end());
+    const bool has_steps = hook.args.size() > 2 && hook.args[1] == steps_hook;
+    merged.args.insert(merged.args.end(), hook.args.begin() + (has_steps ? 3 : 1), hook.args.end());
   }
+  return merged;
+}
+
+cdi::Hook as_steps_from_outside(const std::vector<cdi::Hook>& hooks) {
+  cdi::Hook merged = as_steps(hooks);
+  merged.stage = "createRuntime";
+  merged.args.emplace(merged.args.begin() + 2, "--join");
   return merged;
 }
 
@@ -81,7 +90,7 @@ void add_node(cdi::Edits& edits, const EditSettings& settings, cdi::DeviceNode n
   if (node.gid && (node.file_mode.value_or(0666) & 06) != 06 &&
       !contains(settings.feature_flags, "no-additional-gids-for-device-nodes"))
     append_new(edits.additional_gids, *node.gid);
-  append_new(edits.device_nodes, std::move(node));
+  edits.device_nodes.push_back(std::move(node));
 }
 
 cdi::Mount read_only_mount(std::string host_path, std::string container_path) {

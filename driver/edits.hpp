@@ -36,6 +36,8 @@ void add_links(cdi::Edits& edits, const EditSettings& settings, const Strings& l
 void add_library_folders(cdi::Edits& edits, const EditSettings& settings, const Strings& folders);
 // Returns one hook that runs all of `hooks` in turn. They must all be for nvidia-cdi-hook.
 cdi::Hook as_steps(const std::vector<cdi::Hook>& hooks);
+// Returns such a hook for the createRuntime stage, which joins the container from outside.
+cdi::Hook as_steps_from_outside(const std::vector<cdi::Hook>& hooks);
 void add_node(cdi::Edits& edits, const EditSettings& settings, cdi::DeviceNode node);
 cdi::Mount read_only_mount(std::string host_path, std::string container_path);
 

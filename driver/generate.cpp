@@ -47,9 +47,12 @@ std::string name_of(const Device& device, const std::string& strategy) {
 cdi::Device no_device() { return {.name = "none", .edits = {.env = {"NVCT_EMPTY_DEVICE="}}}; }
 
 cdi::Spec describe_gpus(const Generation& generation) {
-  Host host{generation.options};
-  host.live_nvml();
+  KernelGpus kernel{generation.options};
+  Host host{generation.options, kernel};
   Strings warnings;
+  for (const Gpu& gpu : host.live_nvml().gpus)
+    if (!gpu.mig_fault.empty())
+      warnings.push_back(describe_mig_fault(gpu) + "; the spec may lack some of them");
   std::vector<Device> devices;
   for (const std::string& id : generation.device_ids)
     append(devices, select_devices(host, id, warnings));
@@ -67,7 +70,8 @@ cdi::Spec describe_gpus(const Generation& generation) {
   for (const Device& device : devices) {
     cdi::Edits edits;
     add_nodes(edits, generation, table.device_nodes(device));
-    if (!device.mig) edits.append(drm_edits(device.gpu, generation.options, generation.settings));
+    if (!device.mig)
+      edits.append(drm_edits(short_bus_id(device.gpu), generation.options, generation.settings));
     if (!device.gpu.allows_forward_compatibility()) {
       // A device's hooks run after the spec's own, so these take its choice of libcuda back.
       add_hook(edits, generation.settings, "enable-cuda-compat");
@@ -85,7 +89,8 @@ cdi::Spec describe_gpus(const Generation& generation) {
 }
 
 cdi::Spec describe_management(const Generation& generation) {
-  const Host host{generation.options};
+  KernelGpus kernel{generation.options};
+  const Host host{generation.options, kernel};
   cdi::Device all{.name = "all"};
   for (const std::string& path : gpu_driver_nodes(generation.options))
     add_existing_node(all.edits, generation.settings, generation.options, path);

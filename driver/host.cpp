@@ -3,7 +3,8 @@
 #include <sys/statvfs.h>
 
 #include "common/process.hpp"
-#include "driver/nvml/cache.hpp"
+#include "driver/nvml/agreement.hpp"
+#include "driver/nvml/selection.hpp"
 
 namespace nvshim::driver {
 namespace {
@@ -20,20 +21,15 @@ std::string loaded_version(const Procfs& procfs) {
 }
 
 // NVML numbers GPUs in the order of their PCI addresses, which is also that of procfs's folders.
-NvmlReport estimate_from(const Procfs& procfs) {
+NvmlReport estimate_from(KernelGpus& kernel) {
   NvmlReport report;
-  for (const ProcGpu& gpu : procfs.gpus())
-    report.gpus.push_back({.index = static_cast<unsigned>(report.gpus.size()),
+  for (const ProcGpu& gpu : kernel.answering())
+    report.gpus.push_back({.index = static_cast<unsigned>(kernel.position_of(gpu)),
                            .minor = gpu.minor,
                            .uuid = gpu.uuid,
                            .bus_id = gpu.bus_id,
                            .model = gpu.model});
   return report;
-}
-
-NvmlReport probe_with_mig(const std::string& library, const Options& options, Strings indices) {
-  indices.insert(indices.begin(), "--mig");
-  return parse_nvml_report(run_nvml_probe(library, options, indices));
 }
 
 }  // namespace
@@ -59,8 +55,9 @@ std::string Options::node_on_host(std::string_view path) const {
   return root.empty() || holds_nodes(root) ? on_host(path) : std::string{path};
 }
 
-Host::Host(Options options, NvmlUse nvml_use)
+Host::Host(Options options, KernelGpus& kernel, NvmlUse nvml_use)
     : options_{std::move(options)},
+      kernel_{kernel},
       nvml_use_{nvml_use},
       procfs_{options_},
       installation_{find_installation(options_, loaded_version(procfs_))} {}
@@ -75,16 +72,14 @@ std::string Host::nvml_library() const {
               Remedy{"install the driver's NVML package"}};
 }
 
-// A module that is loaded again, or a GPU that is unbound, can renumber them all.
-std::string Host::driver_state() const {
-  std::string text = installation_.version;
-  for (const ProcGpu& gpu : procfs_.gpus()) text += fmt::format(" {}={}", gpu.bus_id, gpu.minor);
-  return text;
+NvmlCache& Host::cache() {
+  if (!cache_) cache_.emplace(nvml_library(), installation_.version, options_);
+  return *cache_;
 }
 
 bool Host::may_run_nvml() {
   if (nvml_use_ == NvmlUse::unless_it_creates_nodes)
-    node_nvml_would_create_ = NodeTable{options_}.missing_node_of_nvml();
+    node_nvml_would_create_ = NodeTable{options_}.missing_node_of_nvml(kernel_);
   return !node_nvml_would_create_;
 }
 
@@ -95,39 +90,93 @@ NvmlReport Host::probe(const std::function<NvmlReport()>& run) {
   return result.or_throw();
 }
 
+void Host::adopt(NvmlReport report) {
+  complete_from_kernel(report, kernel_);
+  nvml_ = std::move(report);
+  asked_for_mig_.clear();
+}
+
 bool Host::has_cached_nvml() {
-  if (!nvml_) nvml_ = read_nvml_cache(nvml_library(), driver_state());
+  for (NvmlReport& report : nvml_ ? std::vector<NvmlReport>{} : cache().saved())
+    if (agrees_with_kernel(report, kernel_)) adopt(std::move(report));
   return nvml_.has_value();
 }
 
 const NvmlReport& Host::nvml() {
   if (nvml_) return *nvml_;
-  nvml_ = probe([&] {
+  adopt(probe([&] {
     if (has_cached_nvml()) return *nvml_;
-    return may_run_nvml() ? probe_nvml_for_cache(nvml_library(), driver_state(), options_)
-                          : estimate_from(procfs_);
-  });
+    if (nvml_use_ == NvmlUse::only_saved) cache().defer();
+    has_asked_nvml_ = true;
+    if (!may_run_nvml()) return estimate_from(kernel_);
+    NvmlReport report = cache().ask();
+    if (agrees_with_kernel(report, kernel_)) cache().keep(report);
+    return report;
+  }));
   return *nvml_;
 }
 
-const NvmlReport& Host::nvml_with_mig() {
-  if (has_mig_) return *nvml_;
-  Strings split_gpus;
+bool Host::ask_again(Doubt doubt) {
+  const bool has_woken = kernel_.ask_again();
+  if (has_woken) nvml_.reset();
+  const bool may_have_healed =
+      nvml().is_old && std::ranges::any_of(nvml_->gpus, [](const Gpu& gpu) {
+        return !gpu.fault.empty() && gpu.fault != silent_fault;
+      });
+  if (has_asked_nvml_ || (doubt == Doubt::sick_gpu && !may_have_healed)) return has_woken;
+  if (nvml_use_ == NvmlUse::only_saved) {
+    cache().outcome.need = NvmlNeed::refresh;
+    return has_woken;
+  }
+  has_asked_nvml_ = true;
+  if (!may_run_nvml()) return has_woken;
+  // The saved answer agrees with the kernel, so it stands unless the new one does too.
+  Result<NvmlReport> fresh = result_of([&] { return cache().ask(); });
+  if (fresh.fault || !agrees_with_kernel(fresh.value, kernel_)) return has_woken;
+  cache().keep(fresh.value);
+  adopt(std::move(fresh.value));
+  return true;
+}
+
+Strings Host::hidden_gpus() {
+  Strings names;
+  if (nvml().gpus.size() < kernel_.count())
+    for (const ProcGpu& gpu : unmatched_gpus(*nvml_, kernel_))
+      names.push_back(gpu.uuid.empty() ? gpu.bus_id : gpu.uuid);
+  return names;
+}
+
+const NvmlReport& Host::nvml_with_mig(std::optional<unsigned> index) {
+  Strings arguments{"--mig"};
   for (const Gpu& gpu : nvml().gpus)
-    if (gpu.fault.empty() && !procfs_.mig_instances(gpu.minor).empty())
-      split_gpus.push_back(std::to_string(gpu.index));
-  if (!split_gpus.empty() && may_run_nvml())
-    for (Gpu& gpu :
-         probe([&] { return probe_with_mig(nvml_library(), options_, split_gpus); }).gpus)
-      if (contains(split_gpus, std::to_string(gpu.index)))
-        nvml_->gpus.at(gpu.index) = std::move(gpu);
-  has_mig_ = true;
+    if (gpu.fault.empty() && index.value_or(gpu.index) == gpu.index &&
+        asked_for_mig_.insert(gpu.index).second && !procfs_.mig_instances(gpu.minor).empty())
+      arguments.push_back(std::to_string(gpu.index));
+  if (arguments.size() == 1 || !may_run_nvml()) return *nvml_;
+
+  NvmlReport fresh = probe([&] { return cache().ask(arguments); });
+  // If NVML hides a GPU from this process, its indices are not those of the saved answer.
+  const bool has_same_indices = fresh.gpus.size() == nvml_->gpus.size();
+  if (!has_same_indices) fresh = probe([&] { return cache().ask({"--mig"}); });
+  for (Gpu& gpu : nvml_->gpus) {
+    if (!contains(arguments, std::to_string(gpu.index))) continue;
+    const auto same = std::ranges::find(fresh.gpus, gpu.uuid, &Gpu::uuid);
+    if (same != fresh.gpus.end() && same->fault.empty()) {
+      same->index = gpu.index;
+      gpu = *same;
+    } else {
+      gpu.mig_fault = has_same_indices ? fresh.gpus.at(gpu.index).fault : denied_fault;
+      if (gpu.mig_fault == stuck_fault) kernel_.note_stall(short_bus_id(gpu));
+    }
+  }
   return *nvml_;
 }
 
 const NvmlReport& Host::live_nvml() {
-  nvml_ = probe_with_mig(nvml_library(), options_, {});
-  has_mig_ = true;
+  kernel_.ask_again();
+  adopt(parse_nvml_report(run_nvml_probe(nvml_library(), options_, {"--mig"})));
+  has_asked_nvml_ = true;
+  for (const Gpu& gpu : nvml_->gpus) asked_for_mig_.insert(gpu.index);
   return *nvml_;
 }
 

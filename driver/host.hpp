@@ -1,34 +1,38 @@
 // This host's driver. Facts that cost time are found when first asked for.
 #pragma once
 
-#include "common/error.hpp"
+#include <set>
+
 #include "driver/edits.hpp"
-#include "driver/nvml/report.hpp"
-#include "driver/options.hpp"
-#include "driver/procfs.hpp"
+#include "driver/kernel_gpus.hpp"
+#include "driver/nvml/cache.hpp"
 
 namespace nvshim::driver {
 
-// NVML creates the nodes that it finds missing, which a program that only looks must not cause.
-enum class NvmlUse { always, unless_it_creates_nodes };
+// Why a request is about to fail, or to go without a GPU.
+enum class Doubt { unknown_device, sick_gpu };
 
 class Host {
  public:
   // Throws if no driver is loaded, or if its libraries are not installed.
-  explicit Host(Options options, NvmlUse nvml_use = NvmlUse::always);
+  Host(Options options, KernelGpus& kernel, NvmlUse nvml_use = NvmlUse::always);
 
   const Options& options() const { return options_; }
   const Procfs& procfs() const { return procfs_; }
   const Installation& installation() const { return installation_; }
 
-  // The report comes from the cache if it can, and has no MIG devices.
+  // Returns a saved report that agrees with the kernel, or else a new one. It has no MIG devices.
   const NvmlReport& nvml();
-  // NVML is asked afresh about the GPUs that have MIG instances.
-  const NvmlReport& nvml_with_mig();
-  // NVML is asked afresh about every GPU.
+  // NVML is asked afresh about the GPU of that index, or about all that have MIG instances.
+  const NvmlReport& nvml_with_mig(std::optional<unsigned> index = {});
+  // NVML is asked afresh about every GPU, whatever earlier starts have found.
   const NvmlReport& live_nvml();
   // Whether nvml() can answer without running the probe.
   bool has_cached_nvml();
+  // Takes a second look, if one could help. Returns whether nvml() may now say something else.
+  bool ask_again(Doubt doubt);
+  // Returns the kernel's GPUs that NVML does not show to this process.
+  Strings hidden_gpus();
 
   // If NVML was not asked because it would have created a node, this is that node. The report is
   // then an estimate from procfs, without brands, architectures and the CUDA version.
@@ -37,22 +41,25 @@ class Host {
   }
   // A probe that has failed is not run again: each later call throws this.
   const std::optional<Error>& nvml_fault() const { return nvml_fault_; }
-  // Returns what write_nvml_cache should save, if anything.
-  std::string nvml_cache_entry() const { return nvml_ ? nvml_->cache_entry : ""; }
+  NvmlOutcome nvml_outcome() const { return cache_ ? cache_->outcome : NvmlOutcome{}; }
 
  private:
   std::string nvml_library() const;
-  std::string driver_state() const;
+  NvmlCache& cache();
   bool may_run_nvml();
   NvmlReport probe(const std::function<NvmlReport()>& run);
+  void adopt(NvmlReport report);
 
   Options options_;
+  KernelGpus& kernel_;
   NvmlUse nvml_use_;
   Procfs procfs_;
   Installation installation_;
+  std::optional<NvmlCache> cache_;
   std::optional<NvmlReport> nvml_;
   std::optional<Error> nvml_fault_;
-  bool has_mig_ = false;
+  bool has_asked_nvml_ = false;
+  std::set<unsigned> asked_for_mig_;  // These are indices.
   std::optional<std::string> node_nvml_would_create_;
 };
 

@@ -16,6 +16,9 @@ namespace {
 
 using namespace capability;
 
+// The names and their groups match src/nvc_info.c of libnvidia-container at commit 00b4b47e, less
+// the generic libGL, libEGL and libGLES. We also give allocator and gpucomp to drawing, and add
+// vulkan-producer, which is in internal/discover/graphics.go of nvidia-container-toolkit v1.20.0.
 constexpr auto needs = std::to_array<std::pair<std::string_view, Capabilities>>({
     {"libnvidia-ml", utility},
     {"libnvidia-cfg", utility},

@@ -1,8 +1,9 @@
-driver_deps = [config_dep]
+driver_deps = [config_dep, dependency('threads')]
 driver_sources = files(
-  'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'generate.cpp', 'host.cpp', 'libraries.cpp',
-  'nodes.cpp', 'nvml/cache.cpp', 'nvml/report.cpp', 'nvml/selection.cpp', 'prepare.cpp',
-  'procfs.cpp', 'tegra/tegra.cpp', 'transform.cpp')
+  'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'generate.cpp', 'host.cpp', 'kernel_gpus.cpp',
+  'libraries.cpp', 'nodes.cpp', 'nvml/agreement.cpp', 'nvml/cache.cpp', 'nvml/report.cpp',
+  'nvml/selection.cpp', 'prepare.cpp', 'procfs.cpp', 'records.cpp', 'tegra/tegra.cpp',
+  'transform.cpp')
 all_sources += driver_sources
 driver_lib = static_library('driver', custom_target(input: driver_sources, kwargs: unity),
   dependencies: driver_deps, override_options: optimize_for_size)

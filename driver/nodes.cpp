@@ -51,6 +51,8 @@ std::optional<Node> NodeTable::describe(const std::string& path, std::string_vie
              .gid = number_in(params_, "DeviceFileGID", 0)},
             number_in(params_, "ModifyDeviceFiles", 1) == 1};
   if (driver == "nvidia-uvm" || driver == "nvidia-caps") {
+    // The module's parameters govern only its own nodes, as in nvidia-modprobe.
+    node.creatable = true;
     node.device.file_mode = 0666;
     node.device.uid = node.device.gid = 0;
   }
@@ -72,11 +74,25 @@ Node NodeTable::require(const std::string& path, std::string_view driver, unsign
 Nodes NodeTable::control_nodes() const {
   Nodes nodes{require("/dev/nvidiactl", "nvidia", 255)};
   for (const auto& node : {describe("/dev/nvidia-uvm", "nvidia-uvm", 0),
-                           describe("/dev/nvidia-uvm-tools", "nvidia-uvm", 1),
-                           describe("/dev/nvidia-modeset", "nvidia-modeset", modeset_minor)})
+                           describe("/dev/nvidia-uvm-tools", "nvidia-uvm", 1)})
     if (node) nodes.push_back(*node);
+  if (has_modeset() || exists(options_.node_on_host("/dev/nvidia-modeset")))
+    nodes.push_back(modeset());
   return nodes;
 }
+
+Nodes NodeTable::every_control_node() const {
+  Nodes nodes = control_nodes();
+  append_new(nodes, modeset());
+  return nodes;
+}
+
+// Before driver 550, /proc/devices has one line, nvidia-frontend, for every node of major 195.
+bool NodeTable::has_modeset() const {
+  return majors_.contains("nvidia-modeset") || exists("/sys/module/nvidia_modeset");
+}
+
+Node NodeTable::modeset() const { return require("/dev/nvidia-modeset", "nvidia", modeset_minor); }
 
 Node NodeTable::gpu(unsigned minor) const {
   return require(fmt::format("/dev/nvidia{}", minor), "nvidia", minor);
@@ -117,23 +133,30 @@ Node NodeTable::mig_management(std::string_view right) const {
   return capability(management_file(right));
 }
 
-Nodes NodeTable::control_and_gpu_nodes() const {
+Nodes NodeTable::control_and_gpu_nodes(KernelGpus& kernel) const {
   Nodes nodes = control_nodes();
-  for (const ProcGpu& present : procfs_.gpus()) nodes.push_back(gpu(present.minor));
+  for (const ProcGpu& present : kernel.answering()) nodes.push_back(gpu(present.minor));
   return nodes;
 }
 
-Nodes NodeTable::device_and_control_nodes() const {
-  Nodes nodes = control_and_gpu_nodes();
-  for (const ProcGpu& present : procfs_.gpus())
+Nodes NodeTable::device_and_control_nodes(KernelGpus& kernel) const {
+  Nodes nodes = control_and_gpu_nodes(kernel);
+  for (const ProcGpu& present : kernel.answering())
     for (const MigInstance instance : procfs_.mig_instances(present.minor))
       for (const std::string& file : access_files(present.minor, instance))
         append_new(nodes, capability(file));
   return nodes;
 }
 
-std::optional<Node> NodeTable::node_at(const std::string& path) const {
-  Nodes nodes = device_and_control_nodes();
+std::optional<Node> NodeTable::node_at(const std::string& path, KernelGpus& kernel) const {
+  const std::string channel_prefix = join_path(imex_folder, "channel");
+  if (path.starts_with(channel_prefix) && majors_.contains("nvidia-caps-imex-channels"))
+    if (const auto number = parse_integer<unsigned>(path.substr(channel_prefix.size()))) {
+      Node channel = imex_channel(*number);
+      // Whoever has a channel's node may use it, so only one that was made before is made again.
+      return exists(channel.device.path_on_host()) ? std::optional{channel} : std::nullopt;
+    }
+  Nodes nodes = device_and_control_nodes(kernel);
   for (const char* right : {"config", "monitor"})
     if (exists(procfs_.on_host(management_file(right)))) nodes.push_back(mig_management(right));
   for (const Node& node : nodes)
@@ -141,8 +164,8 @@ std::optional<Node> NodeTable::node_at(const std::string& path) const {
   return std::nullopt;
 }
 
-std::optional<std::string> NodeTable::missing_node_of_nvml() const {
-  for (const Node& node : control_and_gpu_nodes())
+std::optional<std::string> NodeTable::missing_node_of_nvml(KernelGpus& kernel) const {
+  for (const Node& node : control_and_gpu_nodes(kernel))
     if (node.device.major == fixed_major && !node.is_optional() && !is_in_place(node))
       return node.device.path_on_host();
   return std::nullopt;
@@ -162,6 +185,26 @@ bool is_in_place(const Node& node) {
   const auto found = cdi::inspect_host_node(node.device.path_on_host());
   return found && found->type == "c" && found->major == node.device.major &&
          found->minor == node.device.minor;
+}
+
+ShellLine mknod_command(const cdi::DeviceNode& node) {
+  const std::string& path = node.path_on_host();
+  ShellLine command;
+  if (!is_folder(parent_path(path))) command = ShellLine{{"mkdir", "-p", parent_path(path)}};
+  if (exists(path)) command = ShellLine{{"rm", path}};
+  command = command.then(
+      ShellLine{{"mknod", "-m", fmt::format("{:o}", node.file_mode.value_or(0666) & 0777U), path,
+                 "c", std::to_string(node.major), std::to_string(node.minor)}});
+  const std::string owner = fmt::format("{}:{}", node.uid.value_or(0), node.gid.value_or(0));
+  return owner == "0:0" ? command : command.then(ShellLine{{"chown", owner, path}});
+}
+
+std::string_view module_of_dynamic_node(std::string_view path) {
+  // A node's path starts with /dev/ and its module's name. The longer of two names comes first.
+  for (const std::string_view name : {"nvidia-uvm", "nvidia-caps-imex-channels", "nvidia-caps",
+                                      "nvidia-nvswitch", "nvidia-fs", "gdrdrv"})
+    if (path.starts_with("/dev/") && path.substr(5).starts_with(name)) return name;
+  return "";
 }
 
 }  // namespace nvshim::driver

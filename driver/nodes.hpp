@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cdi-lib/spec.hpp"
+#include "common/shell.hpp"
+#include "driver/kernel_gpus.hpp"
 #include "driver/nvml/report.hpp"
 
 namespace nvshim::driver {
@@ -38,10 +40,14 @@ class NodeTable {
 
   // Returns the control nodes of the modules that are loaded.
   Nodes control_nodes() const;
-  Nodes control_and_gpu_nodes() const;
+  // Returns those, and that of nvidia-modeset even before it is loaded, since its numbers are
+  // fixed.
+  Nodes every_control_node() const;
+  Nodes control_and_gpu_nodes(KernelGpus& kernel) const;
   // Returns those too, and the nodes of the MIG instances that exist.
-  Nodes device_and_control_nodes() const;
+  Nodes device_and_control_nodes(KernelGpus& kernel) const;
   bool has_uvm() const { return describe("/dev/nvidia-uvm", "nvidia-uvm", 0).has_value(); }
+  bool has_modeset() const;
   Node gpu(unsigned minor) const;
   // A MIG instance needs its two capabilities besides its GPU's node.
   Nodes device_nodes(const Device& device) const;
@@ -49,14 +55,15 @@ class NodeTable {
   Node mig_management(std::string_view right) const;
   Node imex_channel(unsigned number) const;
   // Returns the control, GPU or MIG node at that path, if the driver has such a device now.
-  std::optional<Node> node_at(const std::string& path) const;
+  std::optional<Node> node_at(const std::string& path, KernelGpus& kernel) const;
   // Returns the host path of a node that NVML would create if it were loaded now.
-  std::optional<std::string> missing_node_of_nvml() const;
+  std::optional<std::string> missing_node_of_nvml(KernelGpus& kernel) const;
 
   // Whoever configures or monitors MIG needs every instance that the GPU may come to have.
   std::vector<oci::DeviceRule> rules_for_all_instances(const Gpu& gpu) const;
 
  private:
+  Node modeset() const;
   std::optional<Node> describe(const std::string& path, std::string_view driver,
                                unsigned minor) const;
   Node require(const std::string& path, std::string_view driver, unsigned minor) const;
@@ -71,5 +78,10 @@ class NodeTable {
 
 // Whether the host has the node, with the right numbers.
 bool is_in_place(const Node& node);
+// Returns the command that puts the node in place.
+ShellLine mknod_command(const cdi::DeviceNode& node);
+// For a node whose major is handed out as its module loads, returns that module's name in
+// /proc/devices. For any other node it returns "".
+std::string_view module_of_dynamic_node(std::string_view path);
 
 }  // namespace nvshim::driver

@@ -21,17 +21,17 @@ bool put_in_place(const std::string& temporary, const Node& node) {
   return (is_in_place(node) ? ::unlink(temporary.c_str()) : ::rename(temporary.c_str(), path)) == 0;
 }
 
-Strings missing_modules(const Procfs& procfs, Capabilities capabilities) {
-  const Numbers majors = procfs.majors();
+Strings missing_modules(const Options& options, Capabilities capabilities) {
   Strings modules;
-  if (capabilities & capability::cuda) modules.emplace_back("nvidia-uvm");
-  if (capabilities & capability::drawing) modules.emplace_back("nvidia-modeset");
-  std::erase_if(modules, [&](const std::string& module) { return majors.contains(module); });
+  if ((capabilities & capability::cuda) && !Procfs{options}.majors().contains("nvidia-uvm"))
+    modules.emplace_back("nvidia-uvm");
+  if ((capabilities & capability::drawing) && !NodeTable{options}.has_modeset())
+    modules.emplace_back("nvidia-modeset");
   return modules;
 }
 
-Nodes missing_nodes(const Options& options) {
-  Nodes nodes = NodeTable{options}.control_and_gpu_nodes();
+Nodes missing_nodes(const Options& options, KernelGpus& kernel) {
+  Nodes nodes = NodeTable{options}.control_and_gpu_nodes(kernel);
   std::erase_if(nodes, [](const Node& node) { return !node.creatable || is_in_place(node); });
   return nodes;
 }
@@ -56,10 +56,9 @@ std::optional<std::string> load_module(const Options& options, const std::string
                      printable(trim(outcome.errors)));
 }
 
-bool needs_loading(const Options& options, Capabilities capabilities) {
-  const Procfs procfs{options};
-  return (!procfs.driver_version() || !missing_modules(procfs, capabilities).empty() ||
-          !missing_nodes(options).empty()) &&
+bool needs_loading(const Options& options, KernelGpus& kernel, Capabilities capabilities) {
+  return (!Procfs{options}.driver_version() || !missing_modules(options, capabilities).empty() ||
+          !missing_nodes(options, kernel).empty()) &&
          !is_rootless();
 }
 
@@ -70,10 +69,11 @@ void load_driver(const Options& options, Capabilities capabilities) {
       if (const auto failure = load_module(options, module)) log::warning(*failure);
     };
     if (!Procfs{options}.driver_version()) load("nvidia");
-    const Procfs procfs{options};
-    if (!procfs.driver_version()) return;
-    for (const std::string& module : missing_modules(procfs, capabilities)) load(module);
-    for (const Node& node : missing_nodes(options)) create_node(node);
+    if (!Procfs{options}.driver_version()) return;
+    for (const std::string& module : missing_modules(options, capabilities)) load(module);
+    KernelGpus kernel{options};
+    for (const Node& node : missing_nodes(options, kernel)) create_node(node);
+    save_records(kernel.records());
   } catch (const Error& error) {
     log::warning(fmt::format("load-kmods: {}", error.what()));
   }
@@ -108,8 +108,7 @@ void provide_nodes(const Nodes& nodes) {
                       exists(device.path_on_host()) ? "has the wrong numbers" : "is missing",
                       node.creatable ? "only root can create it"
                                      : "the configuration does not let us create it"),
-          Remedy{fmt::format("as root, run `mknod -m {:o} {} c {} {}`",
-                             device.file_mode.value_or(0666), path, device.major, device.minor)}};
+          Remedy{"as root, run " + mknod_command(device).in_backticks()}};
     create_node(node);
   }
   std::vector<cdi::DeviceNode> devices;

@@ -10,7 +10,7 @@ namespace nvshim::driver {
 std::optional<std::string> load_module(const Options& options, const std::string& module);
 
 // Whether load_driver has anything to do. This only reads.
-bool needs_loading(const Options& options, Capabilities capabilities);
+bool needs_loading(const Options& options, KernelGpus& kernel, Capabilities capabilities);
 // Loads the modules that `capabilities` need and creates the control and GPU nodes.
 // A failure is only logged, since discovery then says what is missing.
 void load_driver(const Options& options, Capabilities capabilities);

@@ -1,3 +1,5 @@
+// The driver's formats follow nv-procfs.c, nv-caps.c and utils.mk of open-gpu-kernel-modules
+// 580.142.
 #include "driver/procfs.hpp"
 
 #include "common/files.hpp"
@@ -75,18 +77,6 @@ std::string Procfs::read(std::string_view path) const {
 
 std::optional<std::string> Procfs::driver_version() const {
   return parse_driver_version(read(join_path(proc_folder, "version")));
-}
-
-std::vector<ProcGpu> Procfs::gpus() const {
-  std::vector<ProcGpu> gpus;
-  const std::string folder = join_path(proc_folder, "gpus");
-  for (const std::string& bus_id : list_folder(on_host(folder))) {
-    Fields fields = parse_fields(read(fmt::format("{}/{}/information", folder, bus_id)));
-    const auto minor = parse_integer<unsigned>(fields["Device Minor"]);
-    if (minor && fields["GPU Excluded"] != "Yes")
-      gpus.push_back({bus_id, *minor, fields["GPU UUID"], fields["Model"]});
-  }
-  return gpus;
 }
 
 std::vector<MigInstance> Procfs::mig_instances(unsigned gpu_minor) const {

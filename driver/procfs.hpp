@@ -12,13 +12,6 @@ inline constexpr std::string_view proc_folder = "/proc/driver/nvidia";
 using Fields = std::map<std::string, std::string, std::less<>>;
 using Numbers = std::map<std::string, unsigned, std::less<>>;
 
-struct ProcGpu {
-  std::string bus_id;
-  unsigned minor = 0;
-  std::string uuid;
-  std::string model;
-};
-
 // A MIG compute instance, which a container sees as a device.
 struct MigInstance {
   unsigned gi = 0;
@@ -46,8 +39,6 @@ class Procfs {
   std::string read(std::string_view path) const;
 
   std::optional<std::string> driver_version() const;
-  // The GPUs come by bus address, without those that the module was told to exclude.
-  std::vector<ProcGpu> gpus() const;
   std::vector<MigInstance> mig_instances(unsigned gpu_minor) const;
   Numbers majors() const { return parse_majors(read("/proc/devices")); }
   Numbers mig_minors() const {

@@ -13,7 +13,7 @@ constexpr std::size_t context = 3;
 // Past this many cells no table is built, and the diff may be longer than it need be.
 constexpr std::size_t largest_table = std::size_t{1} << 24;
 
-struct Line {
+struct MarkedLine {
   char mark;
   std::string_view text;
 };
@@ -28,8 +28,8 @@ std::vector<std::string_view> lines_of(std::string_view text) {
 }
 
 // Marks each line as kept, removed or added, by the longest common subsequence.
-std::vector<Line> align(Lines old_lines, Lines new_lines) {
-  std::vector<Line> result;
+std::vector<MarkedLine> align(Lines old_lines, Lines new_lines) {
+  std::vector<MarkedLine> result;
   const auto [old_rest, new_rest] = std::ranges::mismatch(old_lines, new_lines);
   for (const std::string_view line : Lines{old_lines.begin(), old_rest})
     result.push_back({' ', line});
@@ -67,7 +67,7 @@ std::string unified_diff(const std::string& path, const std::optional<std::strin
   if (before == after) return "";
   const std::string old_text = before.value_or("");
   const std::string new_text = after.value_or("");
-  const std::vector<Line> lines = align(lines_of(old_text), lines_of(new_text));
+  const std::vector<MarkedLine> lines = align(lines_of(old_text), lines_of(new_text));
   std::vector<bool> shown(lines.size() + 1);
   for (std::size_t i = 0; i < lines.size(); ++i)
     for (std::size_t near = i - std::min(i, context); lines[i].mark != ' ' && near <= i + context;

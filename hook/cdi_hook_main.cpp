@@ -1,5 +1,6 @@
 #include "common/version.hpp"
 #include "hook/cdi_hooks.hpp"
+#include "hook/rootfs/entering.hpp"
 
 int main(int argc, char** argv) {
   using namespace nvshim;
@@ -7,5 +8,5 @@ int main(int argc, char** argv) {
   program.version = "nvidia-cdi-hook version " NVSHIM_VERSION "\nimplementation: nvshim\n";
   commands::add_standard_options(program, "NVIDIA_CTK_DEBUG,NVIDIA_CDI_DEBUG",
                                  "NVIDIA_CTK_QUIET,NVIDIA_CDI_QUIET");
-  return commands::run_main(program, argc, argv);
+  return hook::run_as_hook(program, argc, argv);
 }

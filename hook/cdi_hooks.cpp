@@ -5,6 +5,7 @@
 #include "driver/edits.hpp"
 #include "hook/rootfs/entering.hpp"
 #include "hook/rootfs/executor.hpp"
+#include "planner/nvidia.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -13,18 +14,42 @@ using commands::Arguments;
 using commands::UsageError;
 using planner::Operations;
 
-Rootfs find_rootfs(const oci::State& state) {
-  try {
-    const oci::Spec spec = read_bundle(state);
-    const std::string root = state.root.empty() ? spec.root_path() : state.root;
-    if (root.empty()) throw Error{"the container's config.json has no root.path"};
-    return {path_from(state.bundle, root), spec.mount_label(), spec.mounts()};
-  } catch (const Error& error) {
-    if (!state.root.empty()) return {path_from(state.bundle, state.root), ""};
-    // In a user namespace the bundle may be closed to us. runc starts us in the root folder.
-    if (error.error_number() == EACCES && exists("proc/self")) return {".", ""};
-    throw;
-  }
+// Whether one of the container's hooks writes its library cache, and none chooses its libcuda.
+bool leaves_libcuda_unchosen(const std::vector<oci::Hook>& hooks) {
+  const auto runs = [&](std::string_view name) {
+    return std::ranges::any_of(hooks,
+                               [&](const oci::Hook& hook) { return contains(hook.args, name); });
+  };
+  return runs("update-ldcache") && !runs("enable-cuda-compat") &&
+         std::ranges::none_of(hooks, planner::is_legacy_hook);
+}
+
+// Without config.json we can still work, though we know nothing of the container's volumes.
+Rootfs rootfs_without_spec(const oci::State& state, const Error& fault) {
+  if (!state.root.empty()) return {path_from(state.bundle, state.root), ""};
+  // In a user namespace the bundle may be closed to us. runc starts us in the root folder.
+  if (fault.error_number() == EACCES && exists("proc/self")) return {".", ""};
+  throw Error{fault};
+}
+
+void run_hook(const oci::State& state, Operations operations, bool joins) {
+  const auto bundle = result_of([&] { return std::optional{read_bundle(state)}; });
+  if (bundle.fault && !joins) return execute(operations, rootfs_without_spec(state, *bundle.fault));
+  const oci::Spec& spec = *bundle.or_throw();
+  const std::string root = state.root.empty() ? spec.root_path() : state.root;
+  if (root.empty()) throw Error{"the container's config.json has no root.path"};
+
+  // A choice that the image holds is then an earlier start's, and may not suit this host.
+  const auto update = std::ranges::find_if(operations, [](const planner::Operation& operation) {
+    return std::holds_alternative<planner::UpdateLibraryCache>(operation);
+  });
+  if (update != operations.end() && leaves_libcuda_unchosen(spec.hooks()))
+    operations.insert(update, planner::ChooseLibcuda{});
+  const Rootfs rootfs = rootfs_of(spec, path_from(state.bundle, root));
+  if (joins && state.pid <= 0)
+    throw Error{"container error: the state has no pid",
+                Remedy{"use --join only in a createRuntime hook"}};
+  joins ? execute_in(state.pid, operations, rootfs) : execute(operations, rootfs);
 }
 
 Operations create_symlinks(const Arguments& args) {
@@ -145,7 +170,9 @@ std::vector<commands::Command> hook_commands(const Consumer& consume) {
             .summary = "Run several of these hooks in one process",
             .operands = "-- HOOK [OPTION...] [--then HOOK [OPTION...]]...",
             .example = "nvidia-cdi-hook steps -- update-ldcache --then update-application-profile "
-                       "<state.json"},
+                       "<state.json",
+            .options = {{"join", "",
+                         "Running as a createRuntime hook, outside the container's namespaces"}}},
            steps),
   };
 }
@@ -164,8 +191,8 @@ int skip_unknown_hook(const Arguments& args) {
 
 commands::Command cdi_hooks_command(std::string_view names) {
   std::vector<commands::Command> subcommands = hook_commands([](const Arguments& args, auto read) {
-    const Rootfs rootfs = find_rootfs(read_state(args.value("container-spec")));
-    execute(read(args), rootfs);
+    const oci::State state = read_state(args.value("container-spec"));
+    run_hook(state, read(args), args.declared.contains("join") && args.on("join"));
   });
   subcommands.push_back({.names = "noop",
                          .summary = "Do nothing",

@@ -4,7 +4,6 @@
 #include "common/commands.hpp"
 #include "common/files.hpp"
 #include "common/version.hpp"
-#include "driver/nvml/cache.hpp"
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 #include "hook/cgroup/device_cgroup.hpp"
@@ -111,9 +110,12 @@ int list(const Arguments& args) {
 int info(const Arguments& args) {
   const driver::Options options = driver::options_of(config_of(args).config);
   if (args.on("load-kmods")) driver::load_driver(options, 0);
-  driver::Host host{options};
-  const driver::NvmlReport& report = host.nvml();
-  driver::write_nvml_cache(report.cache_entry);
+  driver::KernelGpus kernel{options};
+  driver::Host host{options, kernel};
+  const auto answer = result_of([&] { return host.nvml(); });
+  driver::save_records(kernel.records());
+  driver::save_records(host.nvml_outcome().records);
+  const driver::NvmlReport& report = answer.or_throw();
   const bool csv = args.on("csv");
   const auto show = [&](const Strings& names, const Strings& values, bool with_heading) {
     if (csv) return print((with_heading ? join(names, ",") + "\n" : "") + join(values, ",") + "\n");

@@ -5,7 +5,7 @@ hook_sources = files(
   'cgroup/systemd_unit.cpp', 'ldcache/cuda_compat.cpp',
   'ldcache/library_cache.cpp', 'ldcache/library_folder.cpp', 'ldcache/loader_config.cpp',
   'rootfs/confinement.cpp', 'rootfs/entering.cpp', 'rootfs/executor.cpp',
-  'rootfs/file_changes.cpp', 'rootfs/mounts.cpp')
+  'rootfs/file_changes.cpp', 'rootfs/mounts.cpp', 'rootfs/sharing.cpp')
 all_sources += hook_sources
 # Under -Os, the scan of an image's libraries takes a seventh longer.
 hook_lib = static_library('hook', custom_target(input: hook_sources, kwargs: unity),

@@ -42,13 +42,11 @@ planner::Ask ask_of(const Arguments& args, const oci::Spec& spec,
   if (grant.empty()) return planner::ask_at_hook(planner::container_of(spec), loaded);
   planner::Ask ask = planner::ask_for_grant(grant);
   // The config still says where the driver is.
-  ask.config_fault = loaded.broken;
+  ask.fault = loaded.broken;
   return ask;
 }
 
 int prestart(const Arguments& args) {
-  // crun discards a hook's stderr.
-  log::add_sink({Kind::syslog, program_name, log::Format::plain, log::Level::warning});
   const config::LoadedConfig loaded = load_config(args);
   for (const std::string& file : {loaded.config.cli_debug, loaded.config.runtime_debug})
     log::add_sink({Kind::file, file, log::Format::text});
@@ -70,7 +68,7 @@ int prestart(const Arguments& args) {
                 Remedy{"run this program as a prestart hook"}};
   driver::provide_nodes(plan.host_nodes);
   execute_in(inside ? 0 : state.pid, plan.operations,
-             {path_from(state.bundle, spec.root_path()), spec.mount_label(), spec.mounts()});
+             rootfs_of(spec, path_from(state.bundle, spec.root_path())));
   if (!inside)
     allow_devices({state.pid, plan.device_rules, spec.device_rules(), spec.cgroups_path()});
   return 0;
@@ -104,5 +102,5 @@ commands::Command program() {
 }  // namespace nvshim::hook
 
 int main(int argc, char** argv) {
-  return nvshim::commands::run_main(nvshim::hook::program(), argc, argv, 2);
+  return nvshim::hook::run_as_hook(nvshim::hook::program(), argc, argv, 2);
 }

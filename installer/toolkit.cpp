@@ -82,7 +82,7 @@ void install_management_spec(const Settings& settings) {
                   .dev_root = settings.mounted_dev_root},
       .settings = {.hook_program = join_path(settings.toolkit_folder, "nvidia-cdi-hook")}};
   if (settings.creates_nodes && driver::Procfs{generation.options}.driver_version())
-    for (const driver::Node& node : driver::NodeTable{generation.options}.control_nodes())
+    for (const driver::Node& node : driver::NodeTable{generation.options}.every_control_node())
       if (!driver::is_in_place(node)) driver::create_node(node);
 
   // Nodes and files may be under different roots, and the hooks are under neither.

@@ -71,6 +71,16 @@ User Spec::user() const {
 }
 
 std::string Spec::root_path() const { return field({"root", "path"}).string(); }
+bool Spec::root_is_read_only() const { return field({"root", "readonly"}).boolean(); }
+
+std::string Spec::rootfs_propagation() const {
+  return field({"linux", "rootfsPropagation"}).string();
+}
+
+std::optional<std::int64_t> Spec::pids_limit() const {
+  return field({"linux", "resources", "pids", "limit"}).integer<std::int64_t>();
+}
+
 std::string Spec::mount_label() const { return field({"linux", "mountLabel"}).string(); }
 std::string Spec::cgroups_path() const { return field({"linux", "cgroupsPath"}).string(); }
 

@@ -23,7 +23,7 @@ struct Mount {
   std::string type;
   std::string source;
   Strings options;
-  bool operator==(const Mount&) const = default;
+  auto operator<=>(const Mount&) const = default;
 };
 
 struct Hook {
@@ -32,7 +32,7 @@ struct Hook {
   Strings args;
   Strings env;
   std::optional<std::int64_t> timeout;
-  bool operator==(const Hook&) const = default;
+  auto operator<=>(const Hook&) const = default;
 };
 
 struct Device {
@@ -43,7 +43,7 @@ struct Device {
   std::optional<std::uint32_t> file_mode;
   std::optional<std::uint32_t> uid;
   std::optional<std::uint32_t> gid;
-  bool operator==(const Device&) const = default;
+  auto operator<=>(const Device&) const = default;
 };
 
 // A device cgroup rule. An empty type or a missing number stands for all.
@@ -53,7 +53,7 @@ struct DeviceRule {
   std::optional<std::int64_t> major;
   std::optional<std::int64_t> minor;
   std::string access;
-  bool operator==(const DeviceRule&) const = default;
+  auto operator<=>(const DeviceRule&) const = default;
 };
 
 struct IntelRdt {
@@ -85,6 +85,7 @@ class Spec {
   ~Spec();
 
   std::string dump() const;
+  const std::string& origin() const { return origin_; }
   bool modified() const { return modified_; }
 
   // If a variable is repeated, its last value counts, as it does in the container.
@@ -93,6 +94,9 @@ class Spec {
   Strings bounding_capabilities() const;
   User user() const;
   std::string root_path() const;
+  bool root_is_read_only() const;
+  std::string rootfs_propagation() const;
+  std::optional<std::int64_t> pids_limit() const;
   std::string mount_label() const;
   std::string cgroups_path() const;
   std::vector<Mount> mounts() const;

@@ -132,6 +132,16 @@ Strings replace_entries(Json& list, const std::vector<Entry>& present,
   return keys;
 }
 
+// Drops the unwanted items of `list`, which was read as `present`.
+template <typename Entry>
+void remove_entries(Json& list, const std::vector<Entry>& present,
+                    const std::function<bool(const Entry&)>& unwanted) {
+  Json kept = Json::array();
+  for (std::size_t i = 0; i < present.size(); ++i)
+    if (!unwanted(present[i])) kept.push_back(std::move(list[i]));
+  list = std::move(kept);
+}
+
 void sort_by_depth(Json& list, const Strings& destinations) {
   std::vector<std::pair<std::ptrdiff_t, std::size_t>> order;
   order.reserve(destinations.size());
@@ -202,16 +212,15 @@ void Spec::put_devices(const std::vector<Device>& devices) {
 }
 
 void Spec::add_device_rules(const std::vector<DeviceRule>& rules) {
-  std::vector<DeviceRule> present = device_rules();
-  for (const DeviceRule& rule : rules) {
-    // Later rules win, so a copy counts only if no opposite rule follows it.
-    const auto last = std::find_if(present.rbegin(), present.rend(), [&](const DeviceRule& other) {
-      return other == rule || other.allow != rule.allow;
-    });
-    if (last != present.rend() && *last == rule) continue;
-    present.push_back(rule);
-    edit({"linux", "resources", "devices"}).push_back(to_json(rule));
-  }
+  // Later rules win, so a copy counts only if no opposite rule follows it.
+  std::set<DeviceRule> last_run;
+  const auto extends_run = [&](const DeviceRule& rule) {
+    if (!last_run.empty() && last_run.begin()->allow != rule.allow) last_run.clear();
+    return last_run.insert(rule).second;
+  };
+  for (const DeviceRule& rule : device_rules()) extends_run(rule);
+  for (const DeviceRule& rule : rules)
+    if (extends_run(rule)) edit({"linux", "resources", "devices"}).push_back(to_json(rule));
 }
 
 void Spec::put_mounts(const std::vector<Mount>& mounts) {
@@ -231,26 +240,21 @@ void Spec::add_hooks(const std::vector<Hook>& hooks) {
 }
 
 void Spec::remove_hooks(const std::function<bool(const Hook&)>& unwanted) {
-  std::map<std::string, std::size_t> kept_in_stage;
-  for (const Hook& hook : hooks()) {
-    std::size_t& index = kept_in_stage[hook.stage];
-    if (unwanted(hook))
-      edit({"hooks", hook.stage}).erase(index);
-    else
-      ++index;
-  }
+  std::map<std::string, std::vector<Hook>> by_stage;
+  for (Hook& hook : hooks()) by_stage[hook.stage].push_back(std::move(hook));
+  for (const auto& [stage, present] : by_stage)
+    if (std::ranges::any_of(present, unwanted))
+      remove_entries(edit({"hooks", stage}), present, unwanted);
 }
 
 void Spec::remove_mounts(const std::function<bool(const Mount&)>& unwanted) {
-  const std::vector<Mount> present = mounts();
-  for (std::size_t i = present.size(); i-- > 0;)
-    if (unwanted(present[i])) edit({"mounts"}).erase(i);
+  if (const auto present = mounts(); std::ranges::any_of(present, unwanted))
+    remove_entries(edit({"mounts"}), present, unwanted);
 }
 
 void Spec::remove_device_rules(const std::function<bool(const DeviceRule&)>& unwanted) {
-  const std::vector<DeviceRule> present = device_rules();
-  for (std::size_t i = present.size(); i-- > 0;)
-    if (unwanted(present[i])) edit({"linux", "resources", "devices"}).erase(i);
+  if (const auto present = device_rules(); std::ranges::any_of(present, unwanted))
+    remove_entries(edit({"linux", "resources", "devices"}), present, unwanted);
 }
 
 void Spec::add_gids(const std::vector<std::uint32_t>& gids) {

@@ -67,7 +67,7 @@ std::optional<Error> fault_of_broken_config(const Ask& ask, Config config, Error
 Result<Capabilities> read_capabilities(const Container& container, const Config& config) {
   constexpr std::string_view variable = "NVIDIA_DRIVER_CAPABILITIES";
   const Capabilities supported = capability::parse_list(config.supported_driver_capabilities);
-  const Strings names = split_list(container.variable(variable));
+  const Strings names = split_limited_list(container.variable(variable), variable);
   if (!container.env.contains(variable) && container.is_legacy_image()) return {supported};
   if (names.empty()) return {(capability::utility | capability::compute) & supported};
 
@@ -94,9 +94,10 @@ Strings read_imex_ids(const Container& container, const Config& config, Notes& n
   Strings ids;
   for (const std::string& marker : config.accept_volume_mounts ? markers_of(container) : Strings{})
     if (marker.starts_with("imex/")) ids.push_back(marker.substr(5));
+  check_id_count(ids.size(), "the list of IMEX channels");
   if (!ids.empty()) return ids;
 
-  ids = split_list(container.variable("NVIDIA_IMEX_CHANNELS"));
+  ids = split_limited_list(container.variable("NVIDIA_IMEX_CHANNELS"), "NVIDIA_IMEX_CHANNELS");
   if (ids.empty() || container.privileged || config.accept_envvar_when_unprivileged) return ids;
   notes.warning(
       "ignoring NVIDIA_IMEX_CHANNELS: the container is unprivileged, and "
@@ -113,8 +114,8 @@ void read_mig_right(Ask& ask, std::string_view right, const std::string& name) {
             Remedy{fmt::format("give it CAP_SYS_ADMIN, or unset NVIDIA_{}", name)}};
 }
 
-// `ask` has its container and its injector, and a mode if the injector overrides the config's.
-Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
+// Throws if the container supplies more than the limits allow.
+void fill_in(Ask& ask, const config::LoadedConfig& loaded) {
   const Config& config = loaded.config;
   const Container& container = ask.container;
   if (ask.mode == Mode::automatic) {
@@ -123,11 +124,13 @@ Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
         ask.mode == Mode::automatic ? "there is no request to choose by" : "it is configured";
   }
   if (loaded.broken) {
-    ask.config_fault = fault_of_broken_config(ask, config, *loaded.broken);
-    if (ask.config_fault) return ask;
+    ask.fault = fault_of_broken_config(ask, config, *loaded.broken);
+    if (ask.fault) return;
     ask.notes.warning(loaded.broken->what());
   }
-  ask.requests = read_requests(container, config, ask.notes);
+  Requests requests = read_requests(container, config, ask.notes);
+  check_id_count(requests.size(), "the request for devices");
+  ask.requests = std::move(requests);
   ask.superseded = take_superseded(ask.requests, ask);
   if (ask.mode == Mode::automatic && all_qualified(ask.requests)) {
     ask.mode = Mode::cdi;
@@ -135,7 +138,7 @@ Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
   }
   qualify(ask.superseded, config.default_kind);
   qualify(ask.requests, ask.mode == Mode::cdi ? config.default_kind : live_kind);
-  if (ask.requests.empty()) return ask;
+  if (ask.requests.empty()) return;
 
   ask.capabilities = read_capabilities(container, config);
   ask.imex_channels = result_of(
@@ -144,6 +147,15 @@ Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
   read_mig_right(ask, "monitor", "MIG_MONITOR_DEVICES");
   ask.requirements = requirements_of(container, config);
   ask.pod = pod_identity(container);
+}
+
+// `ask` has its container and its injector, and a mode if the injector overrides the config's.
+Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
+  try {
+    fill_in(ask, loaded);
+  } catch (const Error& error) {
+    ask.fault = error;
+  }
   return ask;
 }
 
@@ -194,6 +206,7 @@ Ask ask_at_hook(Container container, const config::LoadedConfig& loaded) {
 
 Ask ask_for_ids(const Strings& ids, const std::string& origin) {
   Ask ask{.injector = Injector::hook, .mode = Mode::legacy, .mode_reason = "the devices are named"};
+  check_id_count(ids.size(), origin);
   for (const std::string& id : ids.empty() ? Strings{"none"} : ids)
     ask.requests.push_back({id, Source::command_line, origin});
   qualify(ask.requests, live_kind);

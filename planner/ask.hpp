@@ -30,8 +30,8 @@ struct Ask {
   Requests requests;
   Requests superseded;  // An engine's own injection has answered these.
   Notes notes;
-  // A request under a broken config is refused, since the policy is not known.
-  std::optional<Error> config_fault;
+  // This refuses a request that is over a limit, or that is made under a broken config.
+  std::optional<Error> fault;
 
   // A fault in one of these three matters only in a mode that uses it. The CDI modes pass over an
   // unsupported capability, so `capabilities` holds the supported ones even beside a fault.

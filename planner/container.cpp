@@ -33,10 +33,18 @@ bool Container::is_legacy_image() const {
 }
 
 Container container_of(const oci::Spec& spec) {
-  return {spec.env(),         spec.annotations(),
-          spec.mounts(),      spec.devices(),
-          spec.hooks(),       contains(spec.bounding_capabilities(), "CAP_SYS_ADMIN"),
-          spec.cgroups_path()};
+  const std::string root = spec.root_path();
+  return {.env = spec.env(),
+          .annotations = spec.annotations(),
+          .mounts = spec.mounts(),
+          .devices = spec.devices(),
+          .hooks = spec.hooks(),
+          .privileged = contains(spec.bounding_capabilities(), "CAP_SYS_ADMIN"),
+          .cgroups_path = spec.cgroups_path(),
+          .spec_path = spec.origin(),
+          .rootfs = root.empty() ? "" : path_from(parent_path(spec.origin()), root),
+          .has_shared_root = spec.rootfs_propagation().ends_with("shared"),
+          .pids_limit = spec.pids_limit()};
 }
 
 bool mounts_driver_library(const oci::Mount& mount) {

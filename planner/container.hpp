@@ -13,6 +13,10 @@ struct Container {
   std::vector<oci::Hook> hooks;
   bool privileged = false;  // It has CAP_SYS_ADMIN in its bounding set.
   std::string cgroups_path;
+  std::string spec_path;  // This is where its config.json is, and the next is its root folder.
+  std::string rootfs;
+  bool has_shared_root = false;  // Its mounts propagate to the host unless they say otherwise.
+  std::optional<std::int64_t> pids_limit;
 
   // An unset variable reads as empty.
   std::string_view variable(std::string_view name) const;

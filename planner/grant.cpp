@@ -22,12 +22,6 @@ void note_engine_injection(const Ask& ask, const Survey& survey, Notes& notes) {
         ", and {} is not among them; if the bundle is reused, start from its original config.json",
         summarize(others));
   notes.drop(others.empty() ? log::Level::info : log::Level::warning, ask.superseded, rule);
-
-  for (const std::string& path : survey.vanished_libraries)
-    notes.warning(fmt::format(
-        "the container was given {}, which no longer exists; the driver has changed, so create it "
-        "again, from a fresh config.json and an up-to-date CDI spec",
-        printable(path)));
 }
 
 // Any pod can declare a mount, and the management kind's `all` is every GPU on the node.
@@ -211,7 +205,9 @@ void review_requirements(Grant& grant, const Resolutions& allowed, const Ask& as
 
   Facts facts{survey.driver->installation.version, survey.driver->cuda_version};
   for (const Resolution& resolution : allowed)
-    for (const LiveDevice& device : resolution.devices) facts.gpus.push_back(device.device.gpu);
+    for (const LiveDevice& device : resolution.devices)
+      if (std::ranges::count(facts.gpus, device.device.gpu.uuid, &driver::Gpu::uuid) == 0)
+        facts.gpus.push_back(device.device.gpu);
   try {
     if (grant.includes_driver || !facts.gpus.empty()) check_requirements(ask.requirements, facts);
   } catch (const Error& error) {
@@ -221,12 +217,42 @@ void review_requirements(Grant& grant, const Resolutions& allowed, const Ask& as
   }
 }
 
+// An engine applies a spec file as it is written. Our corrections can add to that, but an engine
+// that has handed out another GPU by the same name must be stopped.
+void check_no_outdated_nodes(const Grant& grant, const Container& container) {
+  if (container.privileged || !is_injected(container)) return;
+  std::set<std::string> others;
+  for (const oci::Device& device : container.devices) others.insert(device.path);
+  for (const auto& part : grant.spec_parts)
+    for (const cdi::DeviceNode& node : part->edits.device_nodes) others.erase(node.path);
+  for (const auto& part : grant.spec_parts)
+    for (const std::string& path : part->outdated_nodes)
+      if (others.contains(path))
+        throw Error{fmt::format("device error: the container was given {} from {}, and that is "
+                                "now another GPU's node",
+                                printable(path), printable(part->file)),
+                    Remedy{"generate the spec again, and create the container afresh"}};
+}
+
+void check_required_mounts(const Grant& grant, const Survey& survey, bool by_hook) {
+  const auto is_granted = [&](const SpecPart* part) {
+    const auto address_of = [](const auto& granted) { return granted.get(); };
+    return part ? std::ranges::count(grant.spec_parts, part, address_of) > 0
+                : grant.includes_driver && !by_hook;
+  };
+  for (const auto& [path, blocked] : survey.blocked_mounts)
+    if (blocked.is_required && !blocked.is_on_volume_already && is_granted(blocked.part))
+      throw Error{blocked.reason};
+}
+
 // Throws the refusal.
 void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& config) {
   if (survey.is_waiting_for_driver)
     return grant.notes.info("no driver is loaded, so the container is left as it is");
-  if (ask.config_fault) throw Error{*ask.config_fault};
+  if (ask.fault) throw Error{*ask.fault};
   note_engine_injection(ask, survey, grant.notes);
+  if (survey.drift.fault) throw Error{*survey.drift.fault};
+  for (const std::string& warning : survey.drift.warnings) grant.notes.warning(warning);
   if (declares_itself_a_manager(ask, config))
     return grant.notes.drop(
         log::Level::warning, ask.requests,
@@ -244,6 +270,8 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
   const Resolutions allowed =
       survey.allocation ? keep_allocated(ask, survey, grant.notes) : survey.resolutions;
   grant_devices(grant, allowed, ask, survey, config);
+  check_no_outdated_nodes(grant, ask.container);
+  check_required_mounts(grant, survey, by_hook);
   if (grant.includes_driver && !survey.tegra) grant_driver_features(grant, ask, survey, by_hook);
   review_requirements(grant, allowed, ask, survey, by_hook || config.enforce_requirements);
   if (!grant.includes_driver) return;

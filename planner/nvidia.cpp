@@ -14,11 +14,15 @@ bool is_gpu_or_mig_uuid(std::string_view id) {
   return id.starts_with("GPU-") || id.starts_with("MIG-");
 }
 
-bool is_gpu_node(std::string_view path) {
+std::optional<unsigned> gpu_minor_of(std::string_view path) {
   constexpr std::string_view prefix = "/dev/nvidia";
-  if (path.starts_with(prefix))
-    return parse_integer<unsigned>(path.substr(prefix.size())).has_value();
-  return path == "/dev/dxg" || path == "/dev/nvhost-gpu" || path.starts_with("/dev/nvgpu/");
+  return path.starts_with(prefix) ? parse_integer<unsigned>(path.substr(prefix.size()))
+                                  : std::nullopt;
+}
+
+bool is_gpu_node(std::string_view path) {
+  return gpu_minor_of(path) || path == "/dev/dxg" || path == "/dev/nvhost-gpu" ||
+         path.starts_with("/dev/nvgpu/");
 }
 
 bool is_driver_library(std::string_view name) {

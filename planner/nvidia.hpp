@@ -11,10 +11,15 @@ inline constexpr std::string_view device_plugin_kind = "k8s.device-plugin.nvidia
 inline constexpr std::string_view live_kind = "runtime.nvidia.com/gpu";
 
 inline constexpr std::string_view visible_devices_variable = "NVIDIA_VISIBLE_DEVICES";
+// The runtime sets this for the first of NVIDIA's CDI hooks that it adds, as in "2=GPU-1234,0=...".
+// It says which GPU each minor was, so that a bundle that is used again can be checked.
+inline constexpr std::string_view gpu_record_prefix = "NVSHIM_GPUS=";
 
 // Whether the vendor is nvidia.com or ends in .nvidia.com.
 bool is_nvidia_kind(std::string_view kind);
 bool is_gpu_or_mig_uuid(std::string_view id);
+// Returns the N of /dev/nvidiaN.
+std::optional<unsigned> gpu_minor_of(std::string_view path);
 // Whether it is /dev/nvidiaN, or WSL's or Tegra's one node for its GPU. A control node is not.
 bool is_gpu_node(std::string_view path);
 // Whether the file name is that of one of the two libraries that every driver has.

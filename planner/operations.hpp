@@ -20,8 +20,8 @@ struct RootfsPath {
 };
 
 struct BindMount {
-  // The kind decides the mount's flags. A container can start without a socket or firmware.
-  enum class Kind { file, firmware, socket, node, node_folder };
+  // The kind decides the mount's flags. A container can start without any but nodes and libraries.
+  enum class Kind { file, socket, node, node_folder };
 
   std::string host_path;
   RootfsPath at;

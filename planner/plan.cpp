@@ -68,6 +68,14 @@ cdi::Edits plan_nvml_edits(Plan& plan, const Grant& grant, const Survey& survey)
   return edits;
 }
 
+// Another toolkit's program has no `steps`, and gVisor looks for hooks by their names.
+bool may_merge_hooks(const Survey& survey, const Config& config) {
+  return survey.programs.cdi_hook_is_ours &&
+         std::ranges::all_of(config.runtimes, [](const std::string& runtime) {
+           return contains(Strings{"runc", "docker-runc", "crun"}, base_name(runtime));
+         });
+}
+
 void plan_discovered_edits(Plan& plan, const Grant& grant, const Survey& survey,
                            const Config& config) {
   cdi::Edits edits = survey.tegra ? survey.tegra->driver : plan_nvml_edits(plan, grant, survey);
@@ -75,13 +83,8 @@ void plan_discovered_edits(Plan& plan, const Grant& grant, const Survey& survey,
   edits.append(grant.companion_edits);
   edits.env.emplace_back(driver::void_assignment);
 
-  // Each hook costs a process, so they share one where that is safe. Another toolkit's program has
-  // no `steps`, and gVisor looks for hooks by their names.
-  const auto runs_any_hook = [](const std::string& runtime) {
-    return contains(Strings{"runc", "docker-runc", "crun"}, base_name(runtime));
-  };
-  if (edits.hooks.size() > 1 && survey.programs.cdi_hook_is_ours &&
-      std::ranges::all_of(config.runtimes, runs_any_hook))
+  // Each hook costs a process, so they share one where that is safe.
+  if (edits.hooks.size() > 1 && may_merge_hooks(survey, config))
     edits.hooks = {driver::as_steps(edits.hooks)};
   plan.edits.append(edits);
 }
@@ -97,9 +100,7 @@ std::vector<RootfsPath> plan_file_operations(Operations& operations, const Ask& 
         (file.role == Role::library32 && (granted & capability::compat32) == 0))
       continue;
     if (file.role != Role::library && file.role != Role::library32) {
-      const Kind kind = file.role == Role::socket     ? Kind::socket
-                        : file.role == Role::firmware ? Kind::firmware
-                                                      : Kind::file;
+      const Kind kind = file.role == Role::socket ? Kind::socket : Kind::file;
       operations.emplace_back(BindMount{file.host_path, {file.container_path}, kind});
       continue;
     }
@@ -173,16 +174,58 @@ void plan_for_hook(Plan& plan, const Ask& ask, const Survey& survey, const Grant
   plan.edits.append(driver::graphics_edits(driver.installation, settings));
 }
 
-// No mount point can be made in a read-only volume, and a job can do without loader configuration.
-void drop_blocked_mounts(Plan& plan, const oci::StringMap& blocking_volumes) {
+// The grant has refused the container if it cannot do without one of these.
+void drop_blocked_mounts(Plan& plan, const Survey& survey) {
   std::erase_if(plan.edits.mounts, [&](const cdi::Mount& mount) {
-    const auto volume = blocking_volumes.find(mount.container_path);
-    if (volume == blocking_volumes.end()) return false;
-    plan.notes.warning(
-        fmt::format("leaving out {}, because {} is a read-only volume; graphics may need it",
-                    printable(volume->first), printable(volume->second)));
+    const auto blocked = survey.blocked_mounts.find(mount.container_path);
+    if (blocked == survey.blocked_mounts.end()) return false;
+    if (!blocked->second.is_on_volume_already)
+      plan.notes.warning(fmt::format("leaving out {}: {}", printable(mount.container_path),
+                                     blocked->second.reason.what()));
     return true;
   });
+}
+
+void record_gpus(cdi::Edits& edits, const Survey& survey) {
+  Strings pairs;
+  for (const auto& [minor, uuid] : survey.gpu_uuids)
+    if (std::ranges::count(edits.device_nodes, fmt::format("/dev/nvidia{}", minor),
+                           &cdi::DeviceNode::path) > 0)
+      pairs.push_back(fmt::format("{}={}", minor, uuid));
+  const auto hook = std::ranges::find_if(edits.hooks, is_nvidia_cdi_hook);
+  if (hook != edits.hooks.end() && !pairs.empty())
+    hook->env.push_back(std::string{gpu_record_prefix} + join(pairs, ","));
+}
+
+// createContainer hooks count toward the container's pids limit, and so do runc's own threads.
+// Under a tight limit, ours run as one hook at an earlier stage, which is outside the container's
+// cgroup.
+void respect_pids_limit(Plan& plan, const Container& container, const Survey& survey,
+                        const Config& config) {
+  constexpr std::int64_t ample_tasks = 16;
+  const std::int64_t limit = container.pids_limit.value_or(0);
+  if (limit <= 0 || limit >= ample_tasks) return;
+  const auto runs_inside = [](const oci::Hook& hook) {
+    return hook.stage == "createContainer" && is_nvidia_cdi_hook(hook);
+  };
+  // crun does not let a user join the namespaces of their own container.
+  if (survey.programs.runs_as_root && may_merge_hooks(survey, config) &&
+      std::ranges::none_of(container.hooks, runs_inside)) {
+    std::vector<cdi::Hook> ours;
+    for (cdi::Hook& hook : std::exchange(plan.edits.hooks, {})) {
+      const bool is_ours = runs_inside(hook) &&
+                           hook.path == survey.programs.edit_settings.hook_program &&
+                           !nvidia_hook_name(hook).empty();
+      (is_ours ? ours : plan.edits.hooks).push_back(std::move(hook));
+    }
+    if (!ours.empty()) plan.edits.hooks.push_back(driver::as_steps_from_outside(ours));
+  }
+  if (std::ranges::any_of(plan.edits.hooks, runs_inside) ||
+      std::ranges::any_of(container.hooks, runs_inside))
+    plan.notes.warning(fmt::format(
+        "the container's pids limit is {}, and its hooks count toward that; if it does not start, "
+        "raise the limit to {}",
+        limit, ample_tasks));
 }
 
 }  // namespace
@@ -193,33 +236,41 @@ driver::Nodes nodes_of(const Grant& grant, const LiveDriver& driver, Capabilitie
     if (node.device.path.starts_with("/dev/nvidia-uvm")) return !(capabilities & capability::cuda);
     return node.device.path == "/dev/nvidia-modeset" && !(capabilities & capability::display);
   });
-  for (const LiveDevice& granted : grant.devices)
-    for (const driver::Node& node : granted.nodes) append_new(nodes, node);
+  for (const LiveDevice& granted : grant.devices) append(nodes, granted.nodes);
   append(nodes, driver.mig_management_nodes.value);
-  for (const driver::Node& node : grant.imex_nodes) append_new(nodes, node);
+  append(nodes, grant.imex_nodes);
+  std::set<std::string> seen;
+  std::erase_if(nodes,
+                [&](const driver::Node& node) { return !seen.insert(node.device.path).second; });
   return nodes;
 }
 
 Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const Config& config) {
   Plan plan;
   if (grant.refusal || survey.is_waiting_for_driver) return plan;
+  plan.edits = survey.drift.corrections;
+  plan.stale_mount_sources = survey.drift.stale_mount_sources;
+  plan.stale_device_rules = survey.drift.stale_device_rules;
   plan_spec_parts(plan, grant);
   if (grant.includes_driver && is_by_hook(ask, survey.mode))
     plan_for_hook(plan, ask, survey, grant, config);
   else if (grant.includes_driver)
     plan_discovered_edits(plan, grant, survey, config);
-  drop_blocked_mounts(plan, survey.blocking_volumes);
+  drop_blocked_mounts(plan, survey);
+  if (ask.injector == Injector::runtime) respect_pids_limit(plan, ask.container, survey, config);
+  record_gpus(plan.edits, survey);
   driver::restrict_creation(
       plan.host_nodes,
       {.any = config.load_kmods, .imex_channels = !config.disable_imex_channel_creation});
 
   // A hook that an engine added, as for Docker's --gpus, would decide a second time.
   plan.removes_prestart_hooks = config.mode != Mode::legacy || !ask.requests.empty();
+  const std::set<oci::DeviceRule> wanted{plan.device_rules.begin(), plan.device_rules.end()};
   for (const oci::Hook& hook : ask.container.hooks) {
     if (!is_our_prestart_entry(hook)) continue;
     plan.removes_prestart_hooks = true;
     for (const oci::DeviceRule& rule : rules_of_entry(hook))
-      if (!contains(plan.device_rules, rule)) plan.stale_device_rules.push_back(rule);
+      if (!wanted.contains(rule)) plan.stale_device_rules.push_back(rule);
   }
   return plan;
 }

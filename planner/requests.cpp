@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "common/limits.hpp"
 #include "common/paths.hpp"
 #include "planner/nvidia.hpp"
 
@@ -52,7 +53,7 @@ Requests requests_by_variable(const Container& container, const Config& config, 
 
   Requests requests;
   for (const std::string& name : names)
-    for (const std::string& id : split_list(container.variable(name)))
+    for (const std::string& id : split_limited_list(container.variable(name), name))
       requests.push_back(
           {with_keyword_in_small_letters(id), Source::variable, "the variable " + printable(name)});
 
@@ -79,6 +80,17 @@ void Notes::drop(log::Level level, Requests requests, std::string rule) {
   if (!requests.empty()) push_back({level, std::move(rule), std::move(requests)});
 }
 
+void check_id_count(std::size_t count, std::string_view what) {
+  if (count > max_ids)
+    throw Error{fmt::format("{} has more than {} items", what, max_ids),
+                Remedy{"name each device once, or ask for all"}};
+}
+
+Strings split_limited_list(std::string_view list, std::string_view what) {
+  check_id_count(static_cast<std::size_t>(std::ranges::count(list, ',')) + 1, what);
+  return split_list(list);
+}
+
 Strings markers_of(const Container& container) {
   const std::string prefix = std::string{marker_folder} + "/";
   Strings names;
@@ -97,11 +109,12 @@ Requests requests_by_annotation(const Container& container, const Config& config
     };
     if (std::ranges::none_of(config.annotation_prefixes, is_prefix)) continue;
     const std::string origin = "the annotation " + printable(annotation.first);
-    Strings ids = split_list(annotation.second);
+    Strings ids = split_limited_list(annotation.second, origin);
     // An empty allocation fails, for the same reason as a malformed marker.
     if (ids.empty()) ids.emplace_back();
     for (const std::string& id : ids)
       requests.push_back({with_keyword_in_small_letters(id), Source::annotation, origin});
+    check_id_count(requests.size(), "the request by annotation");
   }
   return without_repeats(std::move(requests));
 }

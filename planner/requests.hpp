@@ -37,6 +37,10 @@ struct Notes : std::vector<Note> {
   void drop(log::Level level, Requests requests, std::string rule);
 };
 
+// Both throw if `what` has more ids than a container may ask for.
+void check_id_count(std::size_t count, std::string_view what);
+Strings split_limited_list(std::string_view list, std::string_view what);
+
 // Returns the paths below the marker folder on which /dev/null is mounted.
 Strings markers_of(const Container& container);
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "common/limits.hpp"
 #include "common/versions.hpp"
 
 namespace nvshim::planner {
@@ -82,8 +83,13 @@ Strings requirements_of(const Container& container, const config::Config& config
     if (name.starts_with("NVIDIA_REQUIRE_") && !name.starts_with("NVIDIA_REQUIRE_JETPACK") &&
         !value.empty())
       expressions.push_back(value);
+  if (join(expressions, "").size() > max_requirements_size)
+    throw Error{fmt::format("requirement error: the NVIDIA_REQUIRE_* variables hold more than {} "
+                            "bytes",
+                            max_requirements_size),
+                Remedy{"shorten them, or set NVIDIA_DISABLE_REQUIRE=1"}};
   if (container.is_legacy_image()) {
-    Strings parts = split_list(container.variable("CUDA_VERSION"), '.');
+    Strings parts = split_list(container.variable("CUDA_VERSION").substr(0, 100), '.');
     parts.resize(2, "0");
     expressions.push_back("cuda>=" + join(parts, "."));
   }

@@ -71,7 +71,7 @@ Error unresolvable(const Requests& requests, const SpecFiles& specs, const Strin
   }
   for (const std::string& kind : kinds) facts.push_back(describe_kind(kind, spec_dirs, registry));
   for (const std::string& path : specs.misnamed)
-    facts.push_back(printable(path) + " is not read until it ends in .yaml");
+    facts.push_back(printable(path) + " is not read until it ends in .yaml or .json");
   if (!registry.rejected().empty())
     facts.push_back(fmt::format("rejected files: [{}]", summarize(registry.rejected(), 8)));
   return Error{fmt::format("unresolvable CDI devices {}: the request is {}; {}", summarize(names),

@@ -14,6 +14,9 @@ namespace nvshim::planner {
 // A device's edits from a spec file, or the file's top-level edits, as they fit the host now.
 struct SpecPart {
   cdi::Edits edits;
+  std::string file;  // It is the file's path.
+  bool is_nvidia = false;
+  Strings outdated_nodes;       // The file names these, and they are now another GPU's.
   driver::Nodes missing_nodes;  // The driver has these devices, but the host has no nodes for them.
   // An earlier injection from the stale file may have left these in a reused bundle.
   Strings stale_mount_sources;
@@ -80,7 +83,24 @@ struct Programs {
 
 struct SpecFiles {
   cdi::Registry registry;
-  Strings misnamed;  // These end in .yml, which no CDI reader takes.
+  Strings misnamed;  // These end in .yml or in capitals, so no CDI reader takes them.
+};
+
+// How a config.json that has its GPUs already differs from the host as it is now.
+struct BundleDrift {
+  std::optional<Error> fault;
+  Strings warnings;
+  cdi::Edits corrections;
+  Strings stale_mount_sources;
+  std::vector<oci::DeviceRule> stale_device_rules;
+};
+
+// A mount that cannot be made, because of one of the container's volumes.
+struct BlockedMount {
+  Error reason;
+  bool is_on_volume_already = false;  // The volume shows that very file, so nothing is lost.
+  bool is_required = false;
+  const SpecPart* part = nullptr;  // It is null for a mount from discovery.
 };
 
 struct Survey {
@@ -100,9 +120,9 @@ struct Survey {
   Programs programs;
 
   NodePaths superseded_node_paths;  // It is what the superseded requests are known to name.
-  Strings vanished_libraries;       // An engine injected these, and the host no longer has them.
-  // For a driver file's path that lies in a read-only volume without it, this names the volume.
-  oci::StringMap blocking_volumes;
+  BundleDrift drift;
+  std::map<unsigned, std::string> gpu_uuids;           // The kernel gives these, by minor.
+  std::map<std::string, BlockedMount> blocked_mounts;  // The keys are paths in the container.
 };
 
 }  // namespace nvshim::planner

@@ -1,7 +1,6 @@
 #include "runtime/decision.hpp"
 
 #include "cdi-lib/apply.hpp"
-#include "driver/nvml/cache.hpp"
 #include "driver/prepare.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/take_survey.hpp"
@@ -12,14 +11,24 @@ namespace {
 // The first survey shows whether this container needs the driver at all, and what the driver lacks.
 // On a host that is ready, it is the only one.
 planner::Survey survey_prepared_host(const planner::Ask& ask, const config::LoadedConfig& loaded) {
-  survey::SurveyResult found = survey::take_survey(ask, loaded, survey::Occasion::before_loading);
+  using survey::Occasion;
+  const auto survey_on = [&](Occasion occasion) {
+    survey::SurveyResult result = survey::take_survey(ask, loaded, occasion);
+    driver::save_records(result.changes.records);
+    return result;
+  };
+  survey::SurveyResult found = survey_on(Occasion::before_loading);
   if (const auto to_load = found.changes.driver_to_load; to_load && loaded.config.load_kmods) {
-    driver::write_nvml_cache(found.changes.nvml_cache_entry);
     driver::load_driver(to_load->options, to_load->capabilities);
-    found = survey::take_survey(ask, loaded, survey::Occasion::after_loading);
+    found = survey_on(Occasion::before_nvml);
   }
-  driver::write_nvml_cache(found.changes.nvml_cache_entry);
-  return std::move(found.survey);
+  if (found.changes.nvml_need == driver::NvmlNeed::none) return std::move(found.survey);
+
+  const driver::NvmlTurn turn;
+  if (turn.is_anothers() && found.changes.nvml_need == driver::NvmlNeed::refresh)
+    return std::move(found.survey);
+  turn.wait();
+  return survey_on(Occasion::last).survey;
 }
 
 // Each warning gets a line, and the reasons share one.
@@ -62,9 +71,9 @@ void apply_plan(const planner::Plan& plan, oci::Spec& spec) {
   if (!plan.stale_mount_sources.empty())
     spec.remove_mounts(
         [&](const oci::Mount& mount) { return contains(plan.stale_mount_sources, mount.source); });
-  if (!plan.stale_device_rules.empty())
-    spec.remove_device_rules(
-        [&](const oci::DeviceRule& rule) { return contains(plan.stale_device_rules, rule); });
+  if (const std::set stale(plan.stale_device_rules.begin(), plan.stale_device_rules.end());
+      !stale.empty())
+    spec.remove_device_rules([&](const oci::DeviceRule& rule) { return stale.contains(rule); });
   cdi::apply(plan.edits, spec);
   spec.add_device_rules(plan.device_rules);
 }

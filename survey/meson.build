@@ -1,6 +1,7 @@
 survey_deps = [planner_dep]
 survey_sources = files(
-  'kubelet.cpp', 'resolver.cpp', 'stale_specs.cpp', 'take_survey.cpp')
+  'kubelet.cpp', 'moved_gpus.cpp', 'resolver.cpp', 'reused_bundle.cpp', 'stale_specs.cpp',
+  'take_survey.cpp', 'volumes.cpp')
 all_sources += survey_sources
 survey_lib = static_library('survey', custom_target(input: survey_sources, kwargs: unity),
   dependencies: survey_deps, override_options: optimize_for_size)

@@ -5,7 +5,8 @@
 #include "driver/prepare.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/spec_lookup.hpp"
-#include "survey/stale_specs.hpp"
+#include "survey/moved_gpus.hpp"
+#include "survey/reused_bundle.hpp"
 
 namespace nvshim::survey {
 namespace {
@@ -21,21 +22,25 @@ void add_to(NodePaths& node_paths, const cdi::DeviceNode& node) {
 }
 
 // A file's top-level edits come before those of its device.
-std::vector<const cdi::Edits*> edits_of(const cdi::Definition& definition) {
-  if (!definition.device) return {&definition.file->spec.edits};
-  return {&definition.file->spec.edits, &definition.device->edits};
+std::vector<cdi::Definition> with_top_levels(const std::vector<cdi::Definition>& definitions) {
+  std::vector<cdi::Definition> parts;
+  for (const cdi::Definition& definition : definitions) {
+    parts.push_back({definition.file, nullptr});
+    if (definition.device) parts.push_back(definition);
+  }
+  return parts;
 }
 
-DeviceNodes nodes_in(const std::vector<cdi::Definition>& definitions) {
+DeviceNodes written_nodes_in(const std::vector<cdi::Definition>& definitions) {
   DeviceNodes nodes;
-  for (const cdi::Definition& definition : definitions)
-    for (const cdi::Edits* edits : edits_of(definition)) append(nodes, edits->device_nodes);
+  for (const cdi::Definition& definition : with_top_levels(definitions))
+    append(nodes, edits_of(definition).device_nodes);
   return nodes;
 }
 
-NodePaths node_paths_in(const std::vector<cdi::Definition>& definitions) {
+NodePaths node_paths_in(const DeviceNodes& nodes) {
   NodePaths node_paths;
-  for (const cdi::DeviceNode& node : nodes_in(definitions)) add_to(node_paths, node);
+  for (const cdi::DeviceNode& node : nodes) add_to(node_paths, node);
   return node_paths;
 }
 
@@ -68,8 +73,10 @@ LiveDriver describe_driver(const Ask& ask, const driver::Host& host,
                    .control_nodes = table.control_nodes(),
                    .caps_folder = host.options().node_on_host(driver::caps_folder),
                    .proc_root = host.procfs().on_host("/")};
-  std::erase_if(found.control_nodes, [](const driver::Node& node) {
-    return node.is_optional() && !exists(node.device.path_on_host());
+  std::erase_if(found.control_nodes, [&](const driver::Node& node) {
+    const bool is_unused =
+        node.device.path == "/dev/nvidia-uvm" && !(ask.capabilities.value & capability::cuda);
+    return (node.is_optional() || is_unused) && !exists(node.device.path_on_host());
   });
   found.imex_nodes = result_of([&] {
     driver::Nodes nodes;
@@ -99,20 +106,32 @@ Resolver::Resolver(const Ask& ask, const config::Config& config, Occasion occasi
       occasion_{occasion},
       survey_{survey},
       changes_{changes},
-      options_{choose_driver_root(ask, config, survey.spec_files.registry)} {}
+      options_{choose_driver_root(ask, config, survey.spec_files.registry)},
+      kernel_{options_} {}
+
+driver::NvmlUse Resolver::nvml_use() const {
+  if (occasion_ == Occasion::dry_run) return driver::NvmlUse::unless_it_creates_nodes;
+  return occasion_ == Occasion::last ? driver::NvmlUse::always : driver::NvmlUse::only_saved;
+}
+
+HostNow Resolver::host_now() {
+  const auto ask_nvml = [this](const std::string& id) {
+    Strings warnings;
+    return driver::select_devices(host(), id, warnings).at(0).gpu;
+  };
+  return {options_, kernel_, ask_nvml, changes_.driver_to_load};
+}
 
 driver::Host& Resolver::host() {
   if (host_) return *host_;
   if (survey_.driver_fault) throw Error{*survey_.driver_fault};
   try {
     if (occasion_ == Occasion::before_loading && config_.load_kmods &&
-        driver::needs_loading(options_, ask_.capabilities.value)) {
+        driver::needs_loading(options_, kernel_, ask_.capabilities.value)) {
       changes_.driver_to_load = {options_, ask_.capabilities.value};
       throw Error{"the driver is yet to be loaded"};
     }
-    driver::Host host{options_, occasion_ == Occasion::dry_run
-                                    ? driver::NvmlUse::unless_it_creates_nodes
-                                    : driver::NvmlUse::always};
+    driver::Host host{options_, kernel_, nvml_use()};
     survey_.driver = describe_driver(ask_, host, table_.emplace(options_));
     return host_.emplace(std::move(host));
   } catch (const Error& error) {
@@ -122,14 +141,23 @@ driver::Host& Resolver::host() {
 }
 
 void Resolver::finish() {
-  if (survey_.tegra && survey_.tegra->nvml)
-    changes_.nvml_cache_entry = survey_.tegra->nvml->cache_entry;
-  if (!host_) return;
-  if (!ask_.requirements.empty())
-    survey_.driver->cuda_version = result_of([&] { return host_->nvml().cuda_version; });
-  if (!survey_.driver_fault) survey_.driver_fault = host_->nvml_fault();
-  survey_.driver->node_nvml_would_create = host_->node_nvml_would_create();
-  changes_.nvml_cache_entry = host_->nvml_cache_entry();
+  driver::NvmlOutcome outcome = survey_.tegra ? survey_.tegra->nvml_outcome : driver::NvmlOutcome{};
+  if (host_) {
+    if (!ask_.requirements.empty())
+      survey_.driver->cuda_version = result_of([&] { return host_->nvml().cuda_version; });
+    if (!survey_.driver_fault) survey_.driver_fault = host_->nvml_fault();
+    survey_.driver->node_nvml_would_create = host_->node_nvml_would_create();
+    outcome = host_->nvml_outcome();
+  }
+  changes_.nvml_need = outcome.need;
+  changes_.records = kernel_.records();
+  changes_.records.merge(outcome.records);
+  if (kernel_.has_been_read())
+    for (const driver::ProcGpu& gpu : kernel_.answering())
+      if (!gpu.uuid.empty()) survey_.gpu_uuids[gpu.minor] = gpu.uuid;
+  for (const Resolution& resolution : survey_.resolutions)
+    for (const LiveDevice& found : resolution.devices)
+      survey_.gpu_uuids[found.device.gpu.minor] = found.device.gpu.uuid;
 }
 
 LiveDevice Resolver::describe(const driver::Device& device) {
@@ -142,7 +170,8 @@ LiveDevice Resolver::describe(const driver::Device& device) {
     append(found.proc_paths, driver::access_files(device.gpu.minor, *device.mig));
     return found;
   }
-  found.drm = driver::drm_edits(device.gpu, options_, survey_.programs.edit_settings);
+  found.drm =
+      driver::drm_edits(driver::short_bus_id(device.gpu), options_, survey_.programs.edit_settings);
   if (!ask_.mig_rights.value.empty())
     found.instance_rules = table_->rules_for_all_instances(device.gpu);
   return found;
@@ -163,7 +192,7 @@ void Resolver::discover(Resolution& resolution) {
     survey_.tegra =
         driver::discover_tegra({.files = driver::csv_files(config_.csv_mount_spec_path, every_file),
                                 .compat_folder = config_.csv_compat_container_root},
-                               options_, survey_.programs.edit_settings);
+                               options_, survey_.programs.edit_settings, nvml_use());
   if (id != "none") survey_.tegra->nodes_of(id);
 }
 
@@ -196,7 +225,7 @@ bool Resolver::may_discover(const cdi::QualifiedName& name) {
   Strings offered;
   for (const cdi::SpecFile* file : files)
     for (const cdi::Device& entry : file->spec.devices)
-      for (const cdi::DeviceNode& node : nodes_in({{file, &entry}}))
+      for (const cdi::DeviceNode& node : written_nodes_in({{file, &entry}}))
         if (node.permissions != "none") offered.push_back(node.path);
   return files.empty() || std::ranges::all_of(table_->device_nodes(device), [&](const auto& node) {
            return contains(offered, node.device.path);
@@ -232,6 +261,26 @@ void Resolver::find_devices_behind(Resolution& resolution, const DeviceNodes& no
   }
 }
 
+DeviceNodes Resolver::current_nodes_in(const std::vector<cdi::Definition>& definitions) {
+  DeviceNodes nodes;
+  for (const cdi::Definition& definition : with_top_levels(definitions))
+    append(nodes, follow_gpus(definition, host_now()).edits.device_nodes);
+  return nodes;
+}
+
+std::shared_ptr<const SpecPart> Resolver::reconcile(const cdi::Definition& definition) {
+  auto& part = spec_parts_[&edits_of(definition)];
+  if (!part)
+    part = std::make_shared<SpecPart>(
+        reconcile_with_host(follow_gpus(definition, host_now()), host_now()));
+  return part;
+}
+
+BundleDrift Resolver::check_bundle() {
+  const auto drift = result_of([&] { return find_drift(ask_, host_now()); });
+  return drift.fault ? BundleDrift{drift.fault} : drift.value;
+}
+
 void Resolver::resolve_in_spec_files(Resolution& resolution) {
   const Request& request = resolution.request;
   const auto [lookup, is_usable] = look_up(request.name, survey_.spec_files.registry);
@@ -243,7 +292,8 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
   }
 
   resolution.answer = Answer::spec_files;
-  resolution.node_paths = node_paths_in(lookup.winning);
+  const DeviceNodes current_nodes = current_nodes_in(lookup.winning);
+  resolution.node_paths = node_paths_in(current_nodes);
   const auto& [file, device] = lookup.winning[0];
   resolution.notes.info(
       fmt::format("{} is {} in {}{}", printable(request.id),
@@ -251,20 +301,11 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
                   files_of(lookup.winning),
                   lookup.shadowed.empty() ? "" : ", which shadows " + files_of(lookup.shadowed)));
   // A hook takes only the devices from a spec, and finds the driver's files itself.
-  if (ask_.injector == Injector::hook)
-    return find_devices_behind(resolution, nodes_in(lookup.winning));
+  if (ask_.injector == Injector::hook) return find_devices_behind(resolution, current_nodes);
 
   DeviceNodes nodes;
-  for (const cdi::Definition& definition : lookup.winning)
-    for (const cdi::Edits* edits : edits_of(definition)) {
-      if (!spec_parts_.contains(edits))
-        spec_parts_.emplace(edits,
-                            std::make_shared<SpecPart>(reconcile_with_host(
-                                *definition.file, *edits, options_, changes_.driver_to_load)));
-      const auto& part = spec_parts_.at(edits);
-      resolution.spec_parts.push_back(part);
-      append(nodes, part->edits.device_nodes);
-    }
+  for (const cdi::Definition& definition : with_top_levels(lookup.winning))
+    append(nodes, resolution.spec_parts.emplace_back(reconcile(definition))->edits.device_nodes);
   // Checking requirements takes NVML, which spec files otherwise do without.
   if (config_.enforce_requirements && !ask_.requirements.empty() &&
       std::ranges::any_of(nodes, is_gpu_node, &cdi::DeviceNode::path))
@@ -283,7 +324,9 @@ Resolution Resolver::resolve(const Request& request) {
 
 std::optional<NodePaths> Resolver::node_paths_of(const cdi::QualifiedName& name) {
   if (const SpecMatch match = look_up(name, survey_.spec_files.registry); match.is_usable)
-    return node_paths_in(match.lookup.winning);
+    return result_of(
+               [&] { return std::optional{node_paths_in(current_nodes_in(match.lookup.winning))}; })
+        .value;
   if (!driver::Procfs{options_}.driver_version()) return std::nullopt;
   return result_of([&] {
            Resolution resolution{{.name = name}};
@@ -293,14 +336,14 @@ std::optional<NodePaths> Resolver::node_paths_of(const cdi::QualifiedName& name)
       .value;
 }
 
-NodePaths Resolver::known_node_paths_of(const Requests& requests) const {
+NodePaths Resolver::known_node_paths_of(const Requests& requests) {
   NodePaths node_paths;
   for (const Request& request : requests)
     if (const SpecMatch match = look_up(request.name, survey_.spec_files.registry); match.is_usable)
-      node_paths.merge(node_paths_in(match.lookup.winning));
+      node_paths.merge(node_paths_in(written_nodes_in(match.lookup.winning)));
   if (!node_paths.empty() || config_.mode == Mode::cdi) return node_paths;
   try {
-    driver::Host host{options_};
+    driver::Host host{options_, kernel_, driver::NvmlUse::only_saved};
     Strings warnings;
     for (const Request& request : host.has_cached_nvml() ? requests : Requests{})
       if (!driver::is_mig_id(request.name.device))

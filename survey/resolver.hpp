@@ -1,7 +1,7 @@
 // Finding what a request stands for on this host, in spec files or by discovery.
 #pragma once
 
-#include "survey/take_survey.hpp"
+#include "survey/stale_specs.hpp"
 
 namespace nvshim::survey {
 
@@ -16,11 +16,13 @@ class Resolver {
   // Looks a name up in the spec files, and failing that asks the driver for the same id.
   std::optional<planner::NodePaths> node_paths_of(const cdi::QualifiedName& name);
   // Returns what can be told of the requests without opening a GPU. It never fails.
-  planner::NodePaths known_node_paths_of(const planner::Requests& requests) const;
+  planner::NodePaths known_node_paths_of(const planner::Requests& requests);
+  planner::BundleDrift check_bundle();
+  // Returns a device's edits as they fit the host now, or those of the file's top level.
+  std::shared_ptr<const planner::SpecPart> reconcile(const cdi::Definition& definition);
 
   const driver::Options& options() const { return options_; }
-  const auto& spec_parts() const { return spec_parts_; }
-  // Records what NVML has said. Call it after the last request.
+  // Records what the kernel and NVML have said. Call it after the last request.
   void finish();
 
  private:
@@ -32,6 +34,10 @@ class Resolver {
   bool may_discover(const cdi::QualifiedName& name);
   planner::LiveDevice describe(const driver::Device& device);
   driver::Host& host();
+  HostNow host_now();
+  driver::NvmlUse nvml_use() const;
+  // Returns the nodes of the GPUs that the definitions name, wherever those GPUs are now.
+  std::vector<cdi::DeviceNode> current_nodes_in(const std::vector<cdi::Definition>& definitions);
 
   const planner::Ask& ask_;
   const config::Config& config_;
@@ -39,6 +45,7 @@ class Resolver {
   planner::Survey& survey_;
   HostChanges& changes_;
   driver::Options options_;
+  driver::KernelGpus kernel_;
   std::optional<driver::Host> host_;
   std::optional<driver::NodeTable> table_;
   std::optional<bool> is_tegra_;

@@ -4,6 +4,8 @@
 #include "planner/nvidia.hpp"
 #include "survey/kubelet.hpp"
 #include "survey/resolver.hpp"
+#include "survey/reused_bundle.hpp"
+#include "survey/volumes.hpp"
 
 namespace nvshim::survey {
 namespace {
@@ -25,6 +27,7 @@ Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_h
   Programs programs{driver::edit_settings_of(config)};
   programs.cdi_hook_is_ours =
       programs.edit_settings.hook_program == join_path(parent_path(own_path()), "nvidia-cdi-hook");
+  programs.runs_as_root = ::geteuid() == 0;
   if (!needs_prestart_hook) return programs;
 
   const std::string name = config.hook_path.empty() ? Config{}.hook_path : config.hook_path;
@@ -35,7 +38,6 @@ Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_h
         fmt::format("the prestart hook {} is not installed", printable(name)),
         Remedy{"install it beside the runtime, or correct nvidia-container-runtime-hook.path"}};
   programs.config_path = absolute_path(loaded.path);
-  programs.runs_as_root = ::geteuid() == 0;
   programs.hook_environment = {"PATH=" + join(program_folders(), ":")};
   if (const std::string folder = environment_variable("XDG_RUNTIME_DIR");
       !folder.empty() && is_rootless())
@@ -81,53 +83,31 @@ void resolve_within_allocation(Survey& survey, const Ask& ask, Resolver& resolve
   }
 }
 
-// Mounts come parents first, so the last one that holds a path is the one that counts.
-void note_blocking_volume(Survey& survey, const Container& container, const std::string& path) {
-  if (!driver::is_loader_configuration(path)) return;
-  const oci::Mount* volume = nullptr;
-  for (const oci::Mount& candidate : container.mounts)
-    if (path.starts_with(clean_path(candidate.destination) + "/")) volume = &candidate;
-  if (volume && contains(volume->options, "ro") &&
-      !exists(volume->source + path.substr(clean_path(volume->destination).size())))
-    survey.blocking_volumes[path] = volume->destination;
-}
-
-void find_blocking_volumes(Survey& survey, const Container& container, const Resolver& resolver) {
-  for (const auto& [recorded, part] : resolver.spec_parts())
-    for (const cdi::Mount& mount : part->edits.mounts)
-      note_blocking_volume(survey, container, mount.container_path);
-  if (survey.tegra)
-    for (const cdi::Mount& mount : survey.tegra->driver.mounts)
-      note_blocking_volume(survey, container, mount.container_path);
-  if (survey.driver)
-    for (const driver::File& file : survey.driver->installation.files)
-      note_blocking_volume(survey, container, file.container_path);
-}
+}  // namespace
 
 Strings find_misnamed_specs(const Strings& spec_dirs) {
+  const auto is_read = [](const std::string& name) {
+    return name.ends_with(".yaml") || name.ends_with(".json");
+  };
   Strings paths;
   for (const std::string& folder : spec_dirs)
     for (const std::string& name : result_of([&] { return list_folder(folder); }).value)
-      if (name.ends_with(".yml")) paths.push_back(join_path(folder, name));
+      if (!is_read(name) && (is_read(lowercase(name)) || lowercase(name).ends_with(".yml")))
+        paths.push_back(join_path(folder, name));
   return paths;
 }
-
-}  // namespace
 
 SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occasion occasion) {
   const Config& config = loaded.config;
   SurveyResult findings{.survey = {.mode = ask.mode, .mode_reason = ask.mode_reason}};
   Survey& survey = findings.survey;
-  if (ask.requests.empty() && is_injected(ask.container))
-    for (const oci::Mount& mount : ask.container.mounts)
-      if (mounts_driver_library(mount) && mount.source.starts_with('/') && !exists(mount.source))
-        survey.vanished_libraries.push_back(mount.source);
-  if (ask.requests.empty() && ask.superseded.empty() && !ask.config_fault) return findings;
+  const bool has_gpus = ask.injector == Injector::runtime && has_injected_edits(ask.container);
+  if (ask.requests.empty() && ask.superseded.empty() && !ask.fault && !has_gpus) return findings;
 
   // The driver's own pod may ask for GPUs, and must start before there are any.
   survey.is_waiting_for_driver =
       config.forward_without_driver && !driver::Procfs{driver::options_of(config)}.driver_version();
-  if (survey.is_waiting_for_driver || ask.config_fault) return findings;
+  if (survey.is_waiting_for_driver || ask.fault) return findings;
 
   settle_mode(survey, ask, config);
   const auto is_live = [](const Request& request) { return request.name.kind == live_kind; };
@@ -137,6 +117,7 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
       find_programs(loaded, survey.mode == Mode::legacy && ask.injector == Injector::runtime);
 
   Resolver resolver{ask, config, occasion, survey, findings.changes};
+  if (has_gpus) survey.drift = resolver.check_bundle();
   if (!ask.superseded.empty())
     survey.superseded_node_paths = resolver.known_node_paths_of(ask.superseded);
   if (is_held_to_allocation(ask, config)) {
@@ -155,7 +136,7 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
     for (const driver::Companion& companion : ask.companions)
       survey.companions[companion.variable] =
           driver::companion_edits(companion, resolver.options(), survey.programs.edit_settings);
-  find_blocking_volumes(survey, ask.container, resolver);
+  if (ask.injector == Injector::runtime) find_blocked_mounts(survey, ask);
   return findings;
 }
 

@@ -6,9 +6,13 @@
 
 namespace nvshim::survey {
 
-// A dry run leaves NVML alone where that would create a node. Before loading, a driver that needs
-// it is not read at all, since a second survey follows.
-enum class Occasion { dry_run, before_loading, after_loading };
+// A start surveys up to three times, in the order of these, and on a host that is ready only once.
+enum class Occasion {
+  before_loading,  // A driver that has yet to be loaded is not read at all.
+  before_nvml,     // In this and the one before, only NVML's saved answer is used.
+  last,
+  dry_run,  // NVML is left alone where it would create a node.
+};
 
 struct DriverToLoad {
   driver::Options options;
@@ -20,7 +24,8 @@ struct DriverToLoad {
 struct HostChanges {
   // Modules or nodes are missing. Once they are there, another survey finds more.
   std::optional<DriverToLoad> driver_to_load;
-  std::string nvml_cache_entry;
+  driver::Records records;
+  driver::NvmlNeed nvml_need = driver::NvmlNeed::none;
 };
 
 struct SurveyResult {
@@ -31,5 +36,8 @@ struct SurveyResult {
 // For a container that asks for nothing and has no GPU, it makes no system call.
 SurveyResult take_survey(const planner::Ask& ask, const config::LoadedConfig& loaded,
                          Occasion occasion);
+
+// Returns the files in those folders that look like specs, and that no CDI reader takes.
+Strings find_misnamed_specs(const Strings& spec_dirs);
 
 }  // namespace nvshim::survey

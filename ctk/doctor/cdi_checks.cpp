@@ -6,7 +6,8 @@
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
 #include "planner/nvidia.hpp"
-#include "survey/stale_specs.hpp"
+#include "survey/moved_gpus.hpp"
+#include "survey/resolver.hpp"
 
 namespace nvshim::ctk::doctor {
 namespace {
@@ -14,27 +15,27 @@ namespace {
 constexpr const char* no_specs = "there is no CDI spec";
 
 // Engines read only *.json and *.yaml.
-std::string set_aside(const std::string& path) {
-  return fmt::format("mv -b {} {}", shell_word(path), shell_word(path + ".disabled"));
+ShellLine set_aside(const std::string& path) {
+  return ShellLine{{"mv", "-b", path, path + ".disabled"}};
 }
 
 bool is_nvidia(const cdi::SpecFile& file) { return planner::is_nvidia_kind(file.spec.kind); }
 
-std::string regenerate(const Context& context, const cdi::SpecFile& file,
-                       const std::string& options = "") {
+ShellLine regenerate(const Context& context, const cdi::SpecFile& file,
+                     const Strings& options = {}) {
   return generate_command(context, file.spec.kind, file.path, options);
 }
 
-// Returns what a file can still give a container, or nothing if every device of it is shadowed.
-std::optional<cdi::Edits> edits_in_use(const cdi::Registry& registry, const cdi::SpecFile& file) {
-  std::optional<cdi::Edits> edits;
-  for (const cdi::Device& device : file.spec.devices) {
-    if (registry.find({file.spec.kind, device.name}).winning[0].file->priority != file.priority)
-      continue;
-    if (!edits) edits = file.spec.edits;
-    edits->append(device.edits);
-  }
-  return edits;
+// Returns what a file can still give a container: its top level, and the devices that no other file
+// shadows. If all of them are shadowed, that is nothing.
+std::vector<cdi::Definition> parts_in_use(const cdi::Registry& registry,
+                                          const cdi::SpecFile& file) {
+  std::vector<cdi::Definition> parts{{&file, nullptr}};
+  for (const cdi::Device& device : file.spec.devices)
+    if (registry.find({file.spec.kind, device.name}).winning[0].file->priority == file.priority)
+      parts.push_back({&file, &device});
+  if (parts.size() == 1) parts.clear();
+  return parts;
 }
 
 Findings check_rejected(Context& context) {
@@ -49,6 +50,13 @@ Findings check_rejected(Context& context) {
                             ? advice(fmt::format("make {} readable, or remove it", printable(path)))
                             : set_aside(path)});
   }
+  for (const std::string& path : survey::find_misnamed_specs(context.config().spec_dirs)) {
+    const std::size_t dot = path.rfind('.');
+    const char* suffix = lowercase(path).ends_with(".json") ? ".json" : ".yaml";
+    findings.push_back({Status::warning,
+                        fmt::format("{} is not read until it ends in {}", printable(path), suffix),
+                        ShellLine{{"mv", "-b", path, path.substr(0, dot) + suffix}}});
+  }
   return or_ok(findings, fmt::format("{} read, none rejected", registry.files().size()));
 }
 
@@ -59,7 +67,7 @@ struct Overlap {
   std::size_t devices_in_other = 0;
 
   // The other file may go only if no device would go with it.
-  std::string remedy(const std::string& other) const {
+  ShellLine remedy(const std::string& other) const {
     return names.size() == devices_in_other
                ? set_aside(other)
                : advice("take those devices out of one of the two files");
@@ -108,15 +116,12 @@ Findings check_shadowed(Context& context) {
   return or_ok(findings, "no spec shadows another");
 }
 
-// This is the same check that a start makes.
-std::optional<Finding> staleness(Context& context, const cdi::SpecFile& file,
-                                 const cdi::Edits& edits) {
+std::optional<Finding> staleness(const Context& context, const cdi::SpecFile& file,
+                                 survey::Resolver& resolver) {
   Strings warnings;
   try {
-    std::optional<survey::DriverToLoad> never_loaded;
-    warnings =
-        survey::reconcile_with_host(file, edits, driver::options_of(context.config()), never_loaded)
-            .warnings;
+    for (const cdi::Definition& part : parts_in_use(context.registry, file))
+      append(warnings, resolver.reconcile(part)->warnings);
   } catch (const Error& error) {
     return Finding{error_if(is_nvidia(file)), error.cause()};
   }
@@ -126,25 +131,27 @@ std::optional<Finding> staleness(Context& context, const cdi::SpecFile& file,
       if (engine.injects_cdi && newest_cdi_version(engine) != no_cdi)
         return Finding{
             Status::error,
-            fmt::format("{} (only the runtime does that: {}'s own CDI support fails on it)",
-                        warnings[0].substr(0, warnings[0].rfind(';')), engine.name)};
+            fmt::format(
+                "{} (only the runtime does that: {}'s own CDI support takes the file as it is)",
+                warnings[0].substr(0, warnings[0].rfind(';')), engine.name)};
     return Finding{Status::warning, warnings[0]};
   }
-  if (!is_nvidia(file) || context.gpu_uuids.empty()) return std::nullopt;
-  for (const cdi::Device& device : file.spec.devices)
-    if (device.name.starts_with("GPU-") && !contains(context.gpu_uuids, device.name))
-      return Finding{Status::warning, fmt::format("{} names {}, which this host does not have",
-                                                  printable(file.path), printable(device.name))};
   return std::nullopt;
 }
 
 Findings check_stale(Context& context) {
   if (context.registry.files().empty()) return skipped(no_specs);
+  // This is the very check that a start makes.
+  const planner::Ask ask;
+  survey::SurveyResult scratch;
+  config::Config config = context.config();
+  config.driver_root = context.options.root;
+  survey::Resolver resolver{ask, config, survey::Occasion::dry_run, scratch.survey,
+                            scratch.changes};
   Findings findings;
   for (const cdi::SpecFile& file : context.registry.files())
-    if (const auto edits = edits_in_use(context.registry, file))
-      if (const auto stale = staleness(context, file, *edits))
-        findings.push_back({stale->status, stale->message, regenerate(context, file)});
+    if (const auto stale = staleness(context, file, resolver))
+      findings.push_back({stale->status, stale->message, regenerate(context, file)});
   return or_ok(findings, "the specs match this host");
 }
 
@@ -152,7 +159,9 @@ Findings check_hooks(Context& context) {
   if (context.registry.files().empty()) return skipped(no_specs);
   Findings findings;
   for (const cdi::SpecFile& file : context.registry.files()) {
-    const cdi::Edits edits = edits_in_use(context.registry, file).value_or(cdi::Edits{});
+    cdi::Edits edits;
+    for (const cdi::Definition& part : parts_in_use(context.registry, file))
+      edits.append(survey::edits_of(part));
     Strings missing;
     for (const cdi::Hook& hook : edits.hooks)
       // That stage's path is inside the container.
@@ -188,7 +197,7 @@ Findings check_versions(Context& context) {
            fmt::format(
                "{} is CDI {}, but this {} reads up to {}, and will call its devices unresolvable",
                printable(file.path), file.spec.version, oldest, ceiling),
-           regenerate(context, file, fmt::format(" --max-cdi-version={}", ceiling))});
+           regenerate(context, file, {fmt::format("--max-cdi-version={}", ceiling)})});
   return or_ok(findings, "no spec is too new for the installed engines");
 }
 

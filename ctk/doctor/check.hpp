@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "cdi-lib/registry.hpp"
+#include "common/shell.hpp"
 #include "config/config.hpp"
 #include "ctk/doctor/engines.hpp"
 #include "driver/host.hpp"
@@ -16,7 +17,7 @@ enum class Status { ok, warning, error, skipped };
 struct Finding {
   Status status;
   std::string message;
-  std::string remedy;  // It is a line of shell: a command, or else advice().
+  ShellLine remedy;  // It is a command, or else advice().
 };
 using Findings = std::vector<Finding>;
 
@@ -29,10 +30,10 @@ struct Context {
   config::LoadedConfig loaded;
   cdi::Registry registry;
   driver::Options options;
+  driver::KernelGpus kernel;
   std::vector<Engine> engines;
-  // The driver's checks run first, and fill in these two if they get that far.
+  // The driver's checks run first, and fill this in if they get that far.
   std::optional<driver::Host> host;
-  Strings gpu_uuids;  // They are set only if every GPU answered.
 };
 
 struct Check {
@@ -54,11 +55,9 @@ inline Findings or_ok(const Findings& findings, std::string message) {
 Finding finding_of(const Error& error, Status status = Status::error);
 
 // Returns the text as a shell comment, so that pasting any remedy is safe.
-std::string advice(std::string_view text);
-// Returns one shell word, on one line, whatever bytes it holds.
-std::string shell_word(std::string_view text);
+inline ShellLine advice(const Line& text) { return ShellLine::comment(text); }
 // Returns the command that writes a spec of `kind` to `path`, or advice if we do not write those.
-std::string generate_command(const Context& context, const std::string& kind,
-                             const std::string& path, const std::string& options = "");
+ShellLine generate_command(const Context& context, const std::string& kind, const std::string& path,
+                           const Strings& options = {});
 
 }  // namespace nvshim::ctk::doctor

@@ -41,7 +41,7 @@ std::string as_json(const Results& results) {
     list.push_back({{"check", check},
                     {"status", status_words.at(static_cast<std::size_t>(finding.status))},
                     {"message", finding.message},
-                    {"remedy", finding.remedy}});
+                    {"remedy", finding.remedy.str()}});
   return list.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -58,11 +58,12 @@ std::string as_text(const Results& results, bool colour) {
     if (contains(finding.message, '\n')) {
       text.erase(text.find_last_not_of(' ') + 1);
       for (const std::string_view line : split(finding.message, '\n'))
-        text += fmt::format("\n{}{}", line.empty() ? "" : indent, line);
+        text += fmt::format("\n{}{}", line.empty() ? "" : indent, Line{line}.str());
     } else {
-      text += " " + finding.message;
+      text += " " + Line{finding.message}.str();
     }
-    text += finding.remedy.empty() ? "\n" : fmt::format("\n{}{}\n", indent, finding.remedy);
+    text +=
+        finding.remedy.str().empty() ? "\n" : fmt::format("\n{}{}\n", indent, finding.remedy.str());
   }
   const auto errors = count(results, Status::error);
   const auto warnings = count(results, Status::warning);

@@ -11,12 +11,12 @@ namespace nvshim::ctk::doctor {
 namespace {
 
 // Edits the file that has the last word on the key, which may be a drop-in.
-std::string set_command(const Context& context, std::string_view key, std::string_view value) {
+ShellLine set_command(const Context& context, std::string_view key, std::string_view value) {
   const auto setter = context.loaded.file_that_sets.find(std::string{key});
   const std::string& file =
       setter == context.loaded.file_that_sets.end() ? context.loaded.path : setter->second;
-  return fmt::format("nvidia-ctk config --config-file {} --in-place --set {}", shell_word(file),
-                     shell_word(fmt::format("{}={}", key, value)));
+  return ShellLine{{"nvidia-ctk", "config", "--config-file", file, "--in-place", "--set",
+                    fmt::format("{}={}", key, value)}};
 }
 
 // A new spec goes in the last folder, whose specs win over the others'.

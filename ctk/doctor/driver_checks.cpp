@@ -4,6 +4,7 @@
 #include "common/files.hpp"
 #include "ctk/doctor/check.hpp"
 #include "driver/companions.hpp"
+#include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 #include "driver/tegra/tegra.hpp"
 
@@ -16,10 +17,10 @@ bool is_loaded(const Context& context) {
   return driver::Procfs{context.options}.driver_version().has_value();
 }
 
-std::string modprobe(const driver::Options& options, std::string_view module) {
+ShellLine modprobe(const driver::Options& options, const std::string& module) {
   const std::string root = options.on_host("/");
-  return fmt::format("{}modprobe {}", root == "/" ? "" : "chroot " + shell_word(root) + " ",
-                     module);
+  return ShellLine{root == "/" ? Strings{"modprobe", module}
+                               : Strings{"chroot", root, "modprobe", module}};
 }
 
 Findings check_module(Context& context) {
@@ -45,27 +46,13 @@ Findings check_module(Context& context) {
 
 Findings check_libraries(Context& context) {
   if (!is_loaded(context)) return skipped(needs_module);
-  const driver::Host& host = context.host.emplace(context.options);
+  const driver::Host& host = context.host.emplace(context.options, context.kernel);
   return ok(fmt::format("{} driver files match the module", host.installation().files.size()));
-}
-
-std::string mknod_command(const cdi::DeviceNode& node) {
-  const std::string& path = node.path_on_host();
-  std::string command;
-  if (!is_folder(parent_path(path)))
-    command = fmt::format("mkdir -p {} && ", shell_word(parent_path(path)));
-  if (exists(path)) command = fmt::format("rm {} && ", shell_word(path));
-  command += fmt::format("mknod -m {:o} {} c {} {}", node.file_mode.value_or(0666) & 0777U,
-                         shell_word(path), node.major, node.minor);
-  if (node.uid.value_or(0) != 0 || node.gid.value_or(0) != 0)
-    command += fmt::format(" && chown {}:{} {}", node.uid.value_or(0), node.gid.value_or(0),
-                           shell_word(path));
-  return command;
 }
 
 Findings check_nodes(Context& context) {
   if (!is_loaded(context)) return skipped(needs_module);
-  driver::Nodes nodes = driver::NodeTable{context.options}.device_and_control_nodes();
+  driver::Nodes nodes = driver::NodeTable{context.options}.device_and_control_nodes(context.kernel);
   driver::restrict_creation(nodes, {.any = context.config().load_kmods});
   Findings findings;
   for (const driver::Node& node : nodes) {
@@ -78,7 +65,7 @@ Findings check_nodes(Context& context) {
                      node.creatable ? "the runtime creates it as root, but rootless containers and "
                                       "an engine's own CDI need it first"
                                     : "the configuration does not let the runtime create it"),
-         mknod_command(node.device)});
+         driver::mknod_command(node.device)});
   }
   return or_ok(findings, fmt::format("{} device nodes are in place", nodes.size()));
 }
@@ -91,18 +78,18 @@ Findings check_dev_char(Context& context) {
     if (node && !driver::has_dev_char_link(*node)) unlinked.push_back(printable(path));
   }
   if (unlinked.empty()) return ok("every node has its link in /dev/char");
-  const std::string& root = context.options.root;
+  Strings command{"nvidia-ctk", "system", "create-dev-char-symlinks"};
+  if (!context.options.root.empty()) command.push_back("--driver-root=" + context.options.root);
   return {{Status::warning,
            fmt::format(
                "/dev/char has no link to {}, so a container can lose its GPU when systemd reloads",
                summarize(unlinked, 3)),
-           "nvidia-ctk system create-dev-char-symlinks" +
-               (root.empty() ? "" : " --driver-root=" + shell_word(root))}};
+           ShellLine{command}}};
 }
 
 Findings check_gpus(Context& context) {
   if (!context.host) return skipped("there is no usable driver to ask");
-  if (driver::NodeTable{context.options}.missing_node_of_nvml())
+  if (driver::NodeTable{context.options}.missing_node_of_nvml(context.kernel))
     return skipped("asking NVML would create the missing nodes");
 
   // The cache would hide a GPU that has failed since.
@@ -111,15 +98,20 @@ Findings check_gpus(Context& context) {
     return {
         {Status::error, "the driver has no GPU", advice("dmesg says why the module took none")}};
   Findings findings;
-  for (const driver::Gpu& gpu : report.gpus)
+  for (const driver::Gpu& gpu : report.gpus) {
+    const ShellLine reset{{"nvidia-smi", "--gpu-reset", "-i", std::to_string(gpu.index)}};
+    const ShellLine remedy =
+        advice("look for Xid errors in dmesg, then run " + reset.in_backticks() + " or reboot");
     if (!gpu.fault.empty())
       findings.push_back(
-          {Status::error, fmt::format("GPU {} cannot be used: {}", gpu.index, gpu.fault),
-           advice(fmt::format(
-               "look for Xid errors in dmesg, then run `nvidia-smi --gpu-reset -i {}` or reboot",
-               gpu.index))});
-  if (findings.empty())
-    for (const driver::Gpu& gpu : report.gpus) context.gpu_uuids.push_back(gpu.uuid);
+          {Status::error, fmt::format("GPU {} cannot be used: {}", gpu.index, gpu.fault), remedy});
+    if (!gpu.mig_fault.empty())
+      findings.push_back({Status::error, driver::describe_mig_fault(gpu), remedy});
+  }
+  if (const Strings hidden = context.host->hidden_gpus(); !hidden.empty())
+    findings.push_back({Status::warning,
+                        fmt::format("the kernel lists {}, which NVML hides", summarize(hidden)),
+                        advice("check whether it is drained, or denied to this process's cgroup")});
   return or_ok(findings, fmt::format("NVML reports {} healthy", report.gpus.size()));
 }
 

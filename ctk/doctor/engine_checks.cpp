@@ -13,10 +13,10 @@ namespace containerd = engines::containerd;
 
 constexpr const char* no_containerd = "there is no containerd configuration to read";
 
-std::string register_command(const Engine& engine, const std::string& handler = "nvidia") {
-  return fmt::format("nvidia-ctk runtime configure --runtime={0}{1} && systemctl restart {0}",
-                     engine.name,
-                     handler == "nvidia" ? "" : " --nvidia-runtime-name=" + shell_word(handler));
+ShellLine register_command(const Engine& engine, const std::string& handler = "nvidia") {
+  Strings words{"nvidia-ctk", "runtime", "configure", "--runtime=" + engine.name};
+  if (handler != "nvidia") words.push_back("--nvidia-runtime-name=" + handler);
+  return ShellLine{words}.then(ShellLine{{"systemctl", "restart", engine.name}});
 }
 
 const Engine* readable_engine(const Context& context, std::string_view name) {

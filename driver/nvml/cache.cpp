@@ -1,106 +1,84 @@
 #include "driver/nvml/cache.hpp"
 
-#include <fcntl.h>
-
-#include <ctime>
-
-#include "common/files.hpp"
 #include "common/log.hpp"
-#include "common/process.hpp"
 
 namespace nvshim::driver {
 namespace {
 
-// A report with a sick GPU is kept only this long, so that a GPU that recovers is noticed.
-constexpr std::time_t sick_report_seconds = 60;
-
-// Root shares one cache. Any other user has their own.
-Strings cache_folders() {
-  Strings folders{"/run/nvshim"};
-  if (const std::string own = environment_variable("XDG_RUNTIME_DIR"); own.starts_with('/'))
-    folders.push_back(own + "/nvshim");
-  // A hook gets no such variable. Under rootless Podman, uid_map says who we are outside.
-  if (is_rootless()) {
-    const Strings map =
-        split_list(read_file_if_present("/proc/self/uid_map", 65536).value_or(""), ' ');
-    const bool mapped = ::geteuid() == 0 && map.size() > 1;
-    append_new(folders,
-               fmt::format("/run/user/{}/nvshim", mapped ? map[1] : std::to_string(::geteuid())));
-  }
-  return folders;
-}
-
-// The cache says which node is which GPU, so only we or root may have written it.
-bool is_trusted(const Fd& file) {
-  const struct stat status = stat_of(file);
-  return file && !(status.st_mode & 022) && (status.st_uid == 0 || status.st_uid == ::geteuid());
-}
-
-Fd open_trusted_folder(const std::string& path) {
-  Fd folder{::open(path.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
-  return is_trusted(folder) ? std::move(folder) : Fd{};
-}
-
-// The file is this line, a checksum line, then the probe's output. The first word is the format.
-std::string cache_heading(const std::string& library, const std::string& driver_state) {
-  const std::string boot =
-      read_file_if_present("/proc/sys/kernel/random/boot_id", 100).value_or("");
-  return fmt::format("2 {} {} {}\n", trim(boot), printable(library), driver_state);
-}
+// Both records start with a heading. An answer has a checksum line and then the probe's output.
+constexpr const char* answer_record = "nvml";
+constexpr const char* nvml_stall_record = "stalled-nvml";
+// A failure that comes sooner is cheap to meet again, and may be cured at any moment.
+constexpr std::chrono::seconds slow_failure{10};
 
 // Damage that leaves the JSON valid could otherwise hand out the wrong GPU.
 std::string checksum(std::string_view answer) {
   return std::to_string(std::hash<std::string_view>{}(answer));
 }
 
-std::optional<NvmlReport> read_cache(const std::string& path, const std::string& heading) {
-  const Fd folder = open_trusted_folder(path);
-  const Fd file{::openat(folder.get(), "nvml", O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
-  if (!is_trusted(file)) return std::nullopt;
-  try {
-    const std::string text = read_all(file.get(), mebibyte, path);
-    if (!text.starts_with(heading)) return std::nullopt;
-    const auto body = cut(std::string_view{text}.substr(heading.size()), "\n");
-    if (!body || body->first != checksum(body->second)) throw Error{"it is damaged"};
-    NvmlReport report = parse_nvml_report(body->second);
-    const bool healthy = report.cuda_version != "0.0" &&
-                         std::ranges::all_of(report.gpus, &std::string::empty, &Gpu::fault);
-    if (healthy || std::abs(std::time(nullptr) - stat_of(file).st_mtime) < sick_report_seconds)
-      return report;
-  } catch (const Error& error) {
-    log::debug(fmt::format("ignoring the cache in {}: {}", printable(path), error.cause()));
-  }
-  return std::nullopt;
+Error error_of_stall(const Record& stall) {
+  return Error{stall.text + ", as an earlier start found",
+               Remedy{"check that `nvidia-smi -L` works on the host, and look in dmesg; NVML is "
+                      "tried again after a minute"}};
 }
 
 }  // namespace
 
-std::optional<NvmlReport> read_nvml_cache(const std::string& library,
-                                          const std::string& driver_state) {
-  const std::string heading = cache_heading(library, driver_state);
-  for (const std::string& folder : cache_folders())
-    if (auto report = read_cache(folder, heading)) return report;
+NvmlCache::NvmlCache(std::string library, const std::string& driver_state, Options options)
+    : library_{std::move(library)}, options_{std::move(options)} {
+  const std::string boot =
+      read_file_if_present("/proc/sys/kernel/random/boot_id", 100).value_or("");
+  // The first word is the format.
+  heading_ = fmt::format("3 {} {} {}\n", trim(boot), printable(library_), driver_state);
+}
+
+std::vector<NvmlReport> NvmlCache::saved() const {
+  std::vector<NvmlReport> reports;
+  for (const Record& record : read_records(answer_record)) {
+    if (!record.text.starts_with(heading_)) continue;
+    try {
+      const auto body = cut(std::string_view{record.text}.substr(heading_.size()), "\n");
+      if (!body || body->first != checksum(body->second)) throw Error{"it is damaged"};
+      NvmlReport report = parse_nvml_report(body->second);
+      report.is_old = record.is_old;
+      if (report.cuda_version != "0.0" || !report.is_old) reports.push_back(std::move(report));
+    } catch (const Error& error) {
+      log::debug("ignoring NVML's saved answer: " + error.cause());
+    }
+  }
+  return reports;
+}
+
+std::optional<Record> NvmlCache::read_stall() const {
+  for (const Record& record : read_records(nvml_stall_record))
+    if (record.text.starts_with(heading_))
+      return Record{record.text.substr(heading_.size()), record.is_old};
   return std::nullopt;
 }
 
-NvmlReport probe_nvml_for_cache(const std::string& library, const std::string& driver_state,
-                                const Options& options) {
-  const std::string answer = run_nvml_probe(library, options, {});
-  NvmlReport report = parse_nvml_report(answer);
-  report.cache_entry = cache_heading(library, driver_state) + checksum(answer) + "\n" + answer;
-  return report;
+NvmlReport NvmlCache::ask(const Strings& arguments) {
+  const auto stall = read_stall();
+  if (stall && !stall->is_old) throw error_of_stall(*stall);
+  if (stall) outcome.records[nvml_stall_record].clear();
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    return parse_nvml_report(run_nvml_probe(library_, options_, arguments));
+  } catch (const Error& error) {
+    if (std::chrono::steady_clock::now() - start > slow_failure)
+      outcome.records[nvml_stall_record] = heading_ + error.cause();
+    throw;
+  }
 }
 
-void write_nvml_cache(const std::string& entry) {
-  if (entry.empty()) return;
-  for (const std::string& path : cache_folders()) {
-    try {
-      ::mkdir(path.c_str(), 0755);
-      return replace_file_at(open_trusted_folder(path), "nvml", entry, 0644);
-    } catch (const Error& error) {
-      log::debug(fmt::format("not caching in {}: {}", printable(path), error.cause()));
-    }
-  }
+void NvmlCache::defer() {
+  const auto stall = read_stall();
+  // After a stall, one start tries again and the others do not wait for it.
+  outcome.need = !stall ? NvmlNeed::answer : stall->is_old ? NvmlNeed::refresh : NvmlNeed::none;
+  throw stall ? error_of_stall(*stall) : Error{"NVML is yet to be asked"};
+}
+
+void NvmlCache::keep(const NvmlReport& report) {
+  outcome.records[answer_record] = heading_ + checksum(report.json) + "\n" + report.json;
 }
 
 }  // namespace nvshim::driver

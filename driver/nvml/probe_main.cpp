@@ -32,9 +32,12 @@ int start_main(void* program, int argc, char** argv, void* init, void* fini, voi
 
 namespace {
 
-// These follow NVML's header, nvml.h.
+// The codes, the struct and the functions match nvml.h of go-nvml v0.13.3-1.
 using Device = void*;
 constexpr int success = 0;
+constexpr int not_supported = 3;
+constexpr int no_permission = 4;
+constexpr int not_found = 6;
 constexpr int function_not_found = 13;
 constexpr unsigned text_size = 96;
 struct PciInfo {
@@ -58,6 +61,7 @@ int call(const char* function, Arguments... arguments) {
 }
 
 const char* describe(int code) {
+  if (code == no_permission) return "this process may not open it";
   if (code == 9) return "driver not loaded";
   if (code == 18) return "driver/library version mismatch";
   void* address = ::dlsym(library, "nvmlErrorString");
@@ -78,26 +82,32 @@ int put_text_from(FILE* out, const char* key, const char* function, Device devic
   return code;
 }
 
-// Indices can have gaps where an instance was destroyed.
-void put_mig_devices(FILE* out, Device gpu) {
+// Lists all that it can, and returns the last error.
+int put_mig_devices(FILE* out, Device gpu) {
   unsigned most = 0;
-  call("nvmlDeviceGetMaxMigDeviceCount", gpu, &most);
+  int failure = call("nvmlDeviceGetMaxMigDeviceCount", gpu, &most);
   const char* separator = "";
   for (unsigned index = 0; index < most; ++index) {
     Device mig = nullptr;
     unsigned gi = 0;
     unsigned ci = 0;
     char uuid[text_size + 1] = {};
-    if (call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, index, &mig) != success ||
-        call("nvmlDeviceGetGpuInstanceId", mig, &gi) != success ||
-        call("nvmlDeviceGetComputeInstanceId", mig, &ci) != success ||
-        call("nvmlDeviceGetUUID", mig, &uuid[0], text_size) != success)
+    int code = call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, index, &mig);
+    // Indices have gaps where an instance was destroyed.
+    if (code == not_found) continue;
+    if (code == success) code = call("nvmlDeviceGetGpuInstanceId", mig, &gi);
+    if (code == success) code = call("nvmlDeviceGetComputeInstanceId", mig, &ci);
+    if (code == success) code = call("nvmlDeviceGetUUID", mig, &uuid[0], text_size);
+    if (code != success) {
+      failure = code;
       continue;
+    }
     std::fprintf(out, R"(%s{"index":%u,"gi":%u,"ci":%u)", separator, index, gi, ci);
     put_text(out, "uuid", uuid);
     std::fputc('}', out);
     separator = ",";
   }
+  return failure;
 }
 
 int put_gpu(FILE* out, unsigned index) {
@@ -119,15 +129,18 @@ int put_gpu(FILE* out, unsigned index) {
   unsigned mig_pending = 0;
   call("nvmlDeviceGetBrand", gpu, &brand);
   call("nvmlDeviceGetCudaComputeCapability", gpu, &major_version, &minor_version);
-  const bool mig_capable = call("nvmlDeviceGetMigMode", gpu, &mig_now, &mig_pending) == success;
+  int mig_code = call("nvmlDeviceGetMigMode", gpu, &mig_now, &mig_pending);
+  const bool mig_capable = mig_code == success;
+  if (!with_mig || mig_code == not_supported || mig_code == function_not_found) mig_code = success;
   const bool mig_enabled = with_mig && mig_capable && mig_now == 1;
 
   std::fprintf(out, R"(,"minor":%u,"bus":"%08x:%02x:%02x.0","brand":%u,"architecture":"%d.%d")",
                minor, pci.domain, pci.bus, pci.device, brand, major_version, minor_version);
   std::fprintf(out, R"(,"migCapable":%s,"migEnabled":%s,"mig":[)", mig_capable ? "true" : "false",
                mig_enabled ? "true" : "false");
-  if (mig_enabled) put_mig_devices(out, gpu);
+  if (mig_enabled) mig_code = put_mig_devices(out, gpu);
   std::fputc(']', out);
+  if (mig_code != success) put_text(out, "migError", describe(mig_code));
   return success;
 }
 

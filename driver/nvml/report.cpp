@@ -19,7 +19,8 @@ constexpr const char* probe_name = "nvshim-nvml-probe";
 // sooner, so that the others can still be used.
 constexpr std::chrono::seconds probe_deadline{45};
 
-// The index is NVML's number for the brand, and the text is how NVIDIA_REQUIRE_* spells it.
+// The index is nvmlBrandType_t in nvml.h of go-nvml v0.13.3-1. Up to 14, the text is spelled as in
+// libnvidia-container's src/driver.c or in the CUDA images' NVIDIA_REQUIRE_CUDA.
 constexpr auto brands = std::to_array<std::string_view>(
     {"Unknown", "Quadro", "Tesla", "NVS", "GRID", "GeForce", "TITAN", "VApps", "VPC", "VCS", "VWS",
      "CloudGaming", "QuadroRTX", "NvidiaRTX", "Nvidia", "GeForceRTX", "TitanRTX"});
@@ -36,6 +37,7 @@ Gpu parse_gpu(const Json& from) {
   gpu.architecture = from.at("architecture");
   gpu.mig_capable = from.at("migCapable");
   gpu.mig_enabled = from.at("migEnabled");
+  gpu.mig_fault = from.value("migError", "");
   for (const Json& mig : from.at("mig"))
     gpu.mig_devices.push_back({mig.at("index"), mig.at("uuid"), {mig.at("gi"), mig.at("ci")}});
   return gpu;
@@ -87,7 +89,7 @@ std::string run_nvml_probe(const std::string& library, const Options& options,
 NvmlReport parse_nvml_report(std::string_view json) {
   try {
     const Json from = parse_json(json, RepeatedKeys::refuse);
-    NvmlReport report{.cuda_version = from.at("cuda")};
+    NvmlReport report{.cuda_version = from.at("cuda"), .json = std::string{json}};
     for (const Json& gpu : from.at("gpus")) report.gpus.push_back(parse_gpu(gpu));
     return report;
   } catch (const std::exception& error) {

@@ -4,7 +4,6 @@
 
 #include "common/log.hpp"
 #include "driver/companions.hpp"
-#include "driver/nvml/cache.hpp"
 
 namespace nvshim::driver {
 namespace {
@@ -63,20 +62,32 @@ std::vector<CsvEntry> read_entries(const Strings& files) {
   return entries;
 }
 
-std::optional<NvmlReport> nvml_report_if_any(const cdi::Edits& driver, const Options& options) {
-  for (const cdi::Mount& mount : driver.mounts) {
-    if (!base_name(mount.host_path).starts_with("libnvidia-ml.so")) continue;
-    try {
-      // An upgrade keeps the library's name, and changes this file.
-      const std::string release =
-          read_file_if_present(options.on_host(release_file), 65536).value_or("");
-      if (auto cached = read_nvml_cache(mount.host_path, printable(release))) return cached;
-      return probe_nvml_for_cache(mount.host_path, printable(release), options);
-    } catch (const Error& error) {
+NvmlReport saved_or_new_report(NvmlCache& cache, NvmlUse use) {
+  for (const NvmlReport& report : cache.saved())
+    if (!report.is_old || std::ranges::all_of(report.gpus, &std::string::empty, &Gpu::fault))
+      return report;
+  if (use == NvmlUse::only_saved) cache.defer();
+  NvmlReport report = cache.ask();
+  cache.keep(report);
+  return report;
+}
+
+void ask_nvml_if_any(Tegra& tegra, const Options& options, NvmlUse use) {
+  const auto library = std::ranges::find_if(tegra.driver.mounts, [](const cdi::Mount& mount) {
+    return base_name(mount.host_path).starts_with("libnvidia-ml.so");
+  });
+  if (library == tegra.driver.mounts.end()) return;
+  // An upgrade keeps the library's name, and changes this file.
+  const std::string release =
+      read_file_if_present(options.on_host(release_file), 65536).value_or("");
+  NvmlCache cache{library->host_path, printable(release), options};
+  try {
+    tegra.nvml = saved_or_new_report(cache, use);
+  } catch (const Error& error) {
+    if (cache.outcome.need != NvmlNeed::answer)
       log::warning(fmt::format("going on without NVML: {}", error.cause()));
-    }
   }
-  return std::nullopt;
+  tegra.nvml_outcome = cache.outcome;
 }
 
 void add_compat_hook(Tegra& tegra, const CsvSource& source, const EditSettings& settings) {
@@ -110,7 +121,8 @@ bool is_tegra(const Options& options) {
            .starts_with("tegra"))
     return false;
   // An integrated GPU is missing from procfs, or goes by its board's name.
-  const std::vector<ProcGpu> gpus = Procfs{options}.gpus();
+  KernelGpus kernel{options};
+  const std::vector<ProcGpu>& gpus = kernel.answering();
   return gpus.empty() || std::ranges::any_of(gpus, [](const ProcGpu& gpu) {
            return cut(gpu.model, "nvgpu") || cut(gpu.model, "Thor") || cut(gpu.model, "Orin");
          });
@@ -141,8 +153,8 @@ Strings csv_files(const std::string& folder, bool every_file) {
   return files;
 }
 
-Tegra discover_tegra(const CsvSource& source, const Options& options,
-                     const EditSettings& settings) {
+Tegra discover_tegra(const CsvSource& source, const Options& options, const EditSettings& settings,
+                     NvmlUse nvml_use) {
   const ConfinedRoot root{options.on_host("/")};
   Tegra tegra;
   Strings links;
@@ -163,7 +175,7 @@ Tegra discover_tegra(const CsvSource& source, const Options& options,
         append_new(library_folders, parent_path(*real));
     }
   }
-  tegra.nvml = nvml_report_if_any(tegra.driver, options);
+  ask_nvml_if_any(tegra, options, nvml_use);
   add_links(tegra.driver, settings, links);
   add_compat_hook(tegra, source, settings);
   add_library_folders(tegra.driver, settings, library_folders);

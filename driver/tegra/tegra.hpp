@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver/edits.hpp"
+#include "driver/nvml/cache.hpp"
 
 namespace nvshim::driver {
 
@@ -21,6 +22,7 @@ struct Tegra {
   cdi::Edits gpu_nodes;
   cdi::Edits driver;
   std::optional<NvmlReport> nvml;  // Older releases have no NVML.
+  NvmlOutcome nvml_outcome;
 
   // `id` is 0, the GPU's UUID or all.
   const cdi::Edits& nodes_of(const std::string& id) const;
@@ -34,6 +36,7 @@ std::vector<CsvEntry> parse_csv(std::string_view text, Strings* skipped = nullpt
 // Returns devices.csv, drivers.csv and l4t.csv in `folder`, or every CSV file there.
 Strings csv_files(const std::string& folder, bool every_file);
 // Listed files that the host lacks are left out: one list serves several boards.
-Tegra discover_tegra(const CsvSource& source, const Options& options, const EditSettings& settings);
+Tegra discover_tegra(const CsvSource& source, const Options& options, const EditSettings& settings,
+                     NvmlUse nvml_use = NvmlUse::always);
 
 }  // namespace nvshim::driver

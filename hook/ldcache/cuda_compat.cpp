@@ -22,9 +22,16 @@ struct Note {
   std::vector<unsigned long> driver_branches;
 };
 
+// NVIDIA's libraries spell the keys `CUDA version` and `driver`. Upstream takes any letter case.
 std::optional<Note> parse_note(const std::string& padded) try {
   const Json json = parse_json(padded.substr(0, padded.find('\0')), RepeatedKeys::last_wins);
-  return Note{json.value("CUDA Version", ""), json.value("Driver", std::vector<unsigned long>{})};
+  if (!json.is_object()) return std::nullopt;
+  Note note;
+  for (const auto& [key, value] : json.items()) {
+    if (equals_ignoring_case(key, "CUDA version")) value.get_to(note.cuda_version);
+    if (equals_ignoring_case(key, "driver") && !value.is_null()) value.get_to(note.driver_branches);
+  }
+  return note;
 } catch (const std::exception&) {
   return std::nullopt;  // A note of any other form counts as absent.
 }

@@ -6,6 +6,8 @@
 
 #include "common/error.hpp"
 #include "common/paths.hpp"
+#include "driver/driver_files.hpp"
+#include "driver/platform.hpp"
 #include "hook/ldcache/library_folder.hpp"
 #include "hook/ldcache/loader_config.hpp"
 
@@ -19,7 +21,9 @@ constexpr std::size_t max_folders = 4096;
 using LegacySubfolder = std::pair<std::string_view, int>;  // its name, and its bit in the cache
 #if defined(__aarch64__)
 constexpr auto legacy_subfolders = std::to_array<LegacySubfolder>({{"atomics", 8}, {"tls", 63}});
+constexpr std::int32_t native_cache_flags = 0x0a03;
 #else
+constexpr std::int32_t native_cache_flags = 0x0303;
 constexpr auto legacy_subfolders = std::to_array<LegacySubfolder>({
     {"sse2", 0},
     {"x86_64", 1},
@@ -83,6 +87,8 @@ struct SearchPath {
     for (const std::string& path : paths) {
       if (!add(root, {path})) continue;
       const std::string parent = join_path(path, "glibc-hwcaps");
+      const auto id = identify(root, parent);
+      if (!id || !seen_hwcaps.insert(*id).second) continue;
       for (const std::string& name : root.list(parent))
         if (!name.starts_with('.') && !contains(name, ':'))
           add(root, {join_path(parent, name), 0, name});
@@ -91,10 +97,17 @@ struct SearchPath {
 
   std::vector<std::pair<FolderId, LibraryFolder>> folders;
   std::set<FolderId> seen;
+  std::set<FolderId> seen_hwcaps;
 };
 
-void plan_cache(const ConfinedRoot& root, const LoaderConfig& config, const Strings& system,
-                Attempt attempt, FileChanges& changes) {
+// The cache's entries, by rank.
+struct Libraries {
+  std::vector<DriverEntry> chosen;  // The compat folder's come first, and then the driver's.
+  std::vector<LdCacheEntry> others;
+};
+
+Libraries scan_folders(const ConfinedRoot& root, const LoaderConfig& config, const Strings& system,
+                       Attempt attempt, FileChanges& changes) {
   SearchPath search;
   search.add_with_hwcaps(root, config.compat);
   const std::size_t compat_folders = search.folders.size();
@@ -102,8 +115,7 @@ void plan_cache(const ConfinedRoot& root, const LoaderConfig& config, const Stri
   search.add_with_hwcaps(root, system);
 
   auto image_cache = read_image_cache(root);
-  std::vector<LdCacheEntry> preferred;
-  std::vector<LdCacheEntry> others;
+  Libraries libraries;
   // The list grows as legacy subfolders are found.
   for (std::size_t i = 0; i < search.folders.size(); ++i) {
     auto [id, folder] = search.folders[i];
@@ -113,16 +125,61 @@ void plan_cache(const ConfinedRoot& root, const LoaderConfig& config, const Stri
     if (cached.legacy_hwcap != 0) folder.legacy_hwcap = cached.legacy_hwcap;
 
     FolderScan scan = scan_folder(root, folder, cached, attempt);
-    append(preferred, scan.driver_entries);
-    std::ranges::move(scan.entries, std::back_inserter(i < compat_folders ? preferred : others));
+    append(libraries.chosen, scan.driver_entries);
+    for (LdCacheEntry& entry : scan.entries) {
+      if (i < compat_folders)
+        libraries.chosen.push_back({entry, entry.path});
+      else
+        libraries.others.push_back(std::move(entry));
+    }
     append(changes, scan.links);
     for (const auto& [name, bit] : legacy_subfolders)
       if (folder.hwcaps.empty() && contains(scan.other_names, name))
         search.add(root,
                    {join_path(folder.path, name), folder.legacy_hwcap | std::uint64_t{1} << bit});
   }
-  std::ranges::move(others, std::back_inserter(preferred));
-  add_if_different(root, {FileChange::Kind::file, cache_file, format_ld_cache(preferred)}, changes);
+  return libraries;
+}
+
+// Returns a pin for each chosen library of which the image has a copy. It also takes out the copies
+// for certain processors, which the loader prefers whatever their rank.
+FileChanges settle_rivals(const ConfinedRoot& root, Libraries& libraries,
+                          const Strings& musl_folders) {
+  std::map<std::pair<std::string_view, std::int32_t>, DriverEntry*> winners;
+  for (DriverEntry& chosen : libraries.chosen) {
+    DriverEntry& winner =
+        *winners.try_emplace({chosen.entry.name, chosen.entry.flags}, &chosen).first->second;
+    winner.has_rival |= chosen.has_rival;
+  }
+  std::erase_if(libraries.others, [&](const LdCacheEntry& other) {
+    const auto winner = winners.find({other.name, other.flags});
+    if (winner == winners.end()) return false;
+    winner->second->has_rival = true;
+    return !other.hwcaps.empty() || other.legacy_hwcap != 0;
+  });
+
+  FileChanges pins;
+  for (const auto& [key, winner] : winners) {
+    const std::string& name = winner->entry.name;
+    const auto is_musl_rival = [&, file = &winner->file](const std::string& folder) {
+      const auto found = root.status(join_path(folder, name));
+      return found && !is_same_file(*found, stat_of(root.find(*file)));
+    };
+    // The folder has room for one library of a name, and that is the 64-bit one.
+    if (key.second == native_cache_flags &&
+        (winner->has_rival || (driver::is_named_like_driver_library(name) &&
+                               std::ranges::any_of(musl_folders, is_musl_rival))))
+      pins.push_back({FileChange::Kind::pin, join_path(pin_folder, name), winner->file});
+  }
+  return pins;
+}
+
+std::string format_cache(Libraries libraries) {
+  std::vector<LdCacheEntry> entries;
+  entries.reserve(libraries.chosen.size() + libraries.others.size());
+  for (DriverEntry& chosen : libraries.chosen) entries.push_back(std::move(chosen.entry));
+  std::ranges::move(libraries.others, std::back_inserter(entries));
+  return format_ld_cache(entries);
 }
 
 bool holds_library(const ConfinedRoot& root, const std::string& folder) {
@@ -132,16 +189,21 @@ bool holds_library(const ConfinedRoot& root, const std::string& folder) {
 
 // Adds `folders` to our drop-in. Several hooks may each bring their own, so earlier ones stay,
 // except those that an older driver has left without a library. Returns those.
-Strings list_driver_folders(const ConfinedRoot& root, const Strings& folders, const Strings& system,
+Strings list_driver_folders(const ConfinedRoot& root, const Strings& folders,
                             LoaderConfig& config) {
   Strings emptied;
-  for (const std::string& earlier : config.driver)
-    if (!contains(folders, earlier) && !holds_library(root, earlier)) emptied.push_back(earlier);
-  std::erase_if(config.driver, [&](const std::string& path) { return contains(emptied, path); });
+  std::set<std::optional<FolderId>> scanned;
+  std::erase_if(config.driver, [&](const std::string& earlier) {
+    if (contains(folders, earlier)) return false;
+    if (!scanned.insert(identify(root, earlier)).second) return true;
+    if (holds_library(root, earlier)) return false;
+    emptied.push_back(earlier);
+    return true;
+  });
 
   // Listing a system folder first would put all of its libraries ahead of the image's choices.
   std::set<std::optional<FolderId>> searched{std::nullopt};
-  for (const Strings& paths : {config.image, config.driver, system})
+  for (const Strings& paths : {config.image, config.driver, built_in_folders(root)})
     for (const std::string& path : paths) searched.insert(identify(root, path));
   for (const std::string& path : folders)
     if (searched.insert(identify(root, path)).second) config.driver.push_back(path);
@@ -150,15 +212,27 @@ Strings list_driver_folders(const ConfinedRoot& root, const Strings& folders, co
 
 FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attempt attempt) {
   LoaderConfig config = read_loader_config(root);
-  const Strings system = system_folders(root);
-  const Strings emptied = list_driver_folders(root, folders, system, config);
+  const Strings emptied = list_driver_folders(root, folders, config);
+  // An image that is cut down from Debian's keeps its layout, but not always its name.
+  Strings system = built_in_folders(root);
+  for (const char* parent : {"/lib", "/usr/lib"})
+    system.push_back(join_path(parent, driver::native_triplet));
 
   FileChanges changes;
   if (config.warning) changes.push_back({FileChange::Kind::warning, "", *config.warning});
+  Libraries libraries = scan_folders(root, config, system, attempt, changes);
+  const Strings musl_folders = has_musl(root) ? read_musl_path(root) : Strings{};
+  Strings searched_by_musl = musl_folders;
+  if (has_musl(root)) append(searched_by_musl, folders);
+  std::erase(searched_by_musl, pin_folder);
+  const FileChanges pins = settle_rivals(root, libraries, searched_by_musl);
+  append(changes, pins);
+  config.lists_pins = !pins.empty();
   plan_loader_config(root, config, attempt, changes);
-  plan_cache(root, config, system, attempt, changes);
+  add_if_different(root, {FileChange::Kind::file, cache_file, format_cache(std::move(libraries))},
+                   changes);
   if (has_musl(root)) {
-    plan_musl_path(root, folders, emptied, changes);
+    plan_musl_path(musl_folders, folders, emptied, config.lists_pins, changes);
     // The cache can stand in for a link, but musl does not read it.
     const auto link = std::ranges::find(changes, FileChange::Kind::link, &FileChange::kind);
     if (attempt == Attempt::fallback && link != changes.end())

@@ -9,6 +9,7 @@
 
 #include "common/elf.hpp"
 #include "common/paths.hpp"
+#include "driver/driver_files.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -33,8 +34,7 @@ struct stat status_in(const Fd& folder, const std::string& name) {
 // The image may hold libraries of the same names, but only the host's are mount points. The name
 // is tested first because that is free, and so that a user's own mount keeps ldconfig's rank.
 bool is_driver_library(const Fd& folder, const std::string& name) {
-  if (!name.starts_with("libnv") && !name.starts_with("libcuda") && !cut(name, "_nvidia.so"))
-    return false;
+  if (!driver::is_named_like_driver_library(name)) return false;
   struct statx status {};
   if (::statx(folder.get(), name.c_str(), AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
       (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
@@ -106,6 +106,7 @@ struct Provider {
   Item* item;
   bool is_proper_link;
   const Item* file;
+  bool has_rival = false;  // Both the driver and the image offer that name.
 };
 
 // But for the first rule, this is ldconfig's choice.
@@ -143,10 +144,14 @@ class Scanner {
     scan.entries.reserve(providers.size());
     for (const auto& [soname, provider] : providers) {
       const SharedLibrary& library = *provider.file->library;
-      auto& entries = provider.file->is_driver ? scan.driver_entries : scan.entries;
-      entries.push_back({std::string{soname}, path_of(file_to_list(soname, provider, attempt)),
-                         library.cache_flags, folder_.legacy_hwcap, folder_.hwcaps,
-                         folder_.hwcaps.empty() ? 0 : library.isa_level});
+      LdCacheEntry entry{std::string{soname}, path_of(file_to_list(soname, provider, attempt)),
+                         library.cache_flags, folder_.legacy_hwcap,
+                         folder_.hwcaps,      folder_.hwcaps.empty() ? 0 : library.isa_level};
+      if (provider.file->is_driver)
+        scan.driver_entries.push_back(
+            {std::move(entry), path_of(*provider.file), provider.has_rival});
+      else
+        scan.entries.push_back(std::move(entry));
     }
     return scan;
   }
@@ -244,10 +249,11 @@ class Scanner {
                               candidate->is_link && is_proper_link(candidate->name, soname), file};
       const std::string_view name = provider.is_proper_link ? candidate->name : soname;
       const auto [place, is_new] = places.emplace(name, providers.size());
-      if (is_new)
-        providers.emplace_back(name, provider);
-      else if (Provider& best = providers[place->second].second; is_better(provider, best))
-        best = provider;
+      if (is_new) providers.emplace_back(name, provider);
+      Provider& best = providers[place->second].second;
+      const bool has_rival = best.has_rival || best.file->is_driver != file->is_driver;
+      if (!is_new && is_better(provider, best)) best = provider;
+      best.has_rival = has_rival;
     }
     return providers;
   }

@@ -22,8 +22,14 @@ struct LibraryFolder {
   std::string hwcaps;  // A subfolder of glibc-hwcaps has its name here.
 };
 
+struct DriverEntry {
+  LdCacheEntry entry;
+  std::string file;        // This is the mounted file itself, where the entry may name a link.
+  bool has_rival = false;  // The image has a library of the same name in this folder.
+};
+
 struct FolderScan {
-  std::vector<LdCacheEntry> driver_entries;  // These lead to NVIDIA libraries that are mounted in.
+  std::vector<DriverEntry> driver_entries;  // These lead to NVIDIA libraries that are mounted in.
   std::vector<LdCacheEntry> entries;
   FileChanges links;    // These SONAME links are missing or wrong.
   Strings other_names;  // These are not named like libraries, and may be subfolders.

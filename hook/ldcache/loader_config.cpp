@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <climits>
 #include <set>
 
 #include "common/error.hpp"
@@ -20,7 +21,10 @@ constexpr const char* driver_file = "/etc/ld.so.conf.d/00-nvcr-nvshim.conf";
 constexpr const char* include_mark = " # added by nvshim";
 
 constexpr std::size_t max_include_depth = 16;
-constexpr std::size_t max_steps = 16384;  // It counts lines and matched names together.
+// Steps are lines, patterns, the names that those are tried on, and the kibibytes of included
+// files.
+constexpr std::size_t max_steps = 16384;
+constexpr std::size_t max_listed_folders = 256;  // This is for our drop-ins and musl's path file.
 
 // Where a drop-in cannot be written, lines with this mark in ld.so.conf stand in for it.
 std::string stand_in_mark(const char* drop_in) { return fmt::format(" # for {}", drop_in); }
@@ -86,14 +90,15 @@ class Parser {
   }
 
  private:
-  void step() {
-    if (++steps_ > max_steps)
+  void step(std::size_t count = 1) {
+    if ((steps_ += count) > max_steps)
       throw Error{fmt::format("{} leads to more than {} files and lines", main_file, max_steps),
                   Remedy{"shorten it, or narrow its include patterns"}};
   }
 
   bool include(const std::string& pattern, std::size_t depth) {
-    if (depth > max_include_depth) return false;
+    step();
+    if (depth > max_include_depth || pattern.size() >= PATH_MAX) return false;
     Strings files = root_.glob(pattern, [this] { step(); });
     // Our drop-ins have a place even while they do not exist.
     for (const char* ours : {compat_file, driver_file})
@@ -109,6 +114,9 @@ class Parser {
         found = true;
       } else if (!file.ends_with("-nvshim.conf") && is_first_visit(file)) {
         const std::string text = root_.read(file, max_config_size).value_or("");
+        step(
+            std::min(static_cast<std::size_t>(stat_of(root_.find(file)).st_size), max_config_size) /
+            1024);
         for (const std::string_view line : split(text, '\n')) read_line(line, file, depth);
         found = true;
       }
@@ -122,12 +130,21 @@ class Parser {
   std::size_t steps_ = 0;
 };
 
+void check_length(const Strings& folders, std::string_view file) {
+  if (folders.size() > max_listed_folders)
+    throw Error{fmt::format("the image's {} lists more than {} folders", file, max_listed_folders),
+                Remedy{"shorten it, or remove it from the image"}};
+}
+
+std::string pin_line() { return fmt::format("{}{}\n", pin_folder, include_mark); }
+
 // Returns the folders in a drop-in and in the lines of ld.so.conf that stand in for it.
 Strings read_drop_in(const ConfinedRoot& root, const char* file, const std::string& our_text) {
   Strings folders = split_list(root.read(file, max_config_size).value_or(""), '\n');
   for (const std::string_view line : split(our_text, '\n'))
     if (const auto halves = cut(line, stand_in_mark(file))) folders.emplace_back(halves->first);
 
+  check_length(folders, file);
   std::set<std::string> seen;
   std::erase_if(folders, [&](const std::string& folder) {
     return !can_be_listed(folder) || !seen.insert(folder).second || !is_folder(root, folder);
@@ -164,6 +181,7 @@ LoaderConfig read_loader_config(const ConfinedRoot& root) {
       image_text.append(linked ? *used : line).append("\n");
   }
   if (text) config.image_text = std::move(image_text);
+  config.lists_pins = config.our_text.starts_with(pin_line());
   config.compat = read_drop_in(root, compat_file, config.our_text);
   config.driver = read_drop_in(root, driver_file, config.our_text);
   return config;
@@ -180,13 +198,11 @@ Strings configured_folders(const LoaderConfig& config) {
   return folders;
 }
 
-Strings system_folders(const ConfinedRoot& root) {
-  const std::string multiarch = join_path("/lib", driver::native_triplet);
+Strings built_in_folders(const ConfinedRoot& root) {
   Strings folders;
-  // Images that are cut down from Debian's keep its layout, but not always its name.
   for (const std::string& folder : root.has("/etc/debian_version")
-                                       ? Strings{multiarch, "/lib"}
-                                       : Strings{"/lib", "/lib64", "/libx32", multiarch})
+                                       ? Strings{join_path("/lib", driver::native_triplet), "/lib"}
+                                       : Strings{"/lib", "/lib64", "/libx32"})
     append(folders, {folder, "/usr" + folder});
   return folders;
 }
@@ -202,7 +218,7 @@ bool can_be_listed(std::string_view folder) {
 
 void plan_loader_config(const ConfinedRoot& root, const LoaderConfig& config, Attempt attempt,
                         FileChanges& changes) {
-  std::string our_text;
+  std::string our_text = config.lists_pins ? pin_line() : "";
   for (const auto& [file, folders] :
        {std::pair{compat_file, config.compat}, std::pair{driver_file, config.driver}}) {
     FileChanges unwritten;
@@ -220,18 +236,26 @@ void plan_loader_config(const ConfinedRoot& root, const LoaderConfig& config, At
     changes.push_back({FileChange::Kind::file, main_file, our_text + *config.image_text});
 }
 
-void plan_musl_path(const ConfinedRoot& root, const Strings& added, const Strings& removed,
-                    FileChanges& changes) {
-  // The file replaces the loader's built-in path, so a new one has to repeat that.
-  std::string text =
-      root.read(musl_file(), max_config_size).value_or("/lib:/usr/local/lib:/usr/lib");
+Strings read_musl_path(const ConfinedRoot& root) {
+  std::string text = root.read(musl_file(), max_config_size).value_or("");
   std::ranges::replace(text, ':', '\n');
-  Strings before = split_list(text, '\n');
+  Strings folders = split_list(text, '\n');
+  check_length(folders, musl_file());
   if (is_link(root, musl_file()))
-    std::erase_if(before, [&](const std::string& folder) { return !is_folder(root, folder); });
+    std::erase_if(folders, [&](const std::string& folder) { return !is_folder(root, folder); });
+  // The file replaces the loader's built-in path, so a new one has to repeat that.
+  return folders.empty() ? Strings{"/lib", "/usr/local/lib", "/usr/lib"} : folders;
+}
 
+void plan_musl_path(const Strings& before, const Strings& added, const Strings& removed,
+                    bool lists_pins, FileChanges& changes) {
   Strings after = before;
-  std::erase_if(after, [&](const std::string& folder) { return contains(removed, folder); });
+  std::erase_if(after, [&](const std::string& folder) {
+    return contains(removed, folder) || folder == pin_folder;
+  });
+  if (lists_pins) after.emplace(after.begin(), pin_folder);
+  // These come last, since a folder for glibc may hold other libraries of the names that musl's
+  // have.
   for (const std::string& folder : added) append_new(after, folder);
   if (after != before) changes.push_back({FileChange::Kind::file, musl_file(), as_lines(after)});
 }

@@ -1,10 +1,12 @@
 #include "hook/rootfs/entering.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/capability.h>
 #include <sys/fsuid.h>
 
+#include <array>
 #include <memory>
 
 #include "common/error.hpp"
@@ -44,7 +46,31 @@ void create_files_as(uid_t uid, gid_t gid) {
   if (!held || ::cap_set_proc(held.get()) < 0) throw_errno("keeping our capabilities");
 }
 
+// A runtime writes the state at once, so a pipe that stays silent is not a runtime's.
+void drain_input() {
+  constexpr int milliseconds_of_silence = 1000;
+  struct stat input {};
+  if (::fstat(STDIN_FILENO, &input) < 0 || !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode)))
+    return;
+  std::array<char, 4096> discarded{};
+  pollfd readable{STDIN_FILENO, POLLIN, 0};
+  for (std::size_t left = max_document_size / discarded.size(); left > 0; --left)
+    if (::poll(&readable, 1, milliseconds_of_silence) <= 0 ||
+        ::read(STDIN_FILENO, discarded.data(), discarded.size()) <= 0)
+      return;
+}
+
 }  // namespace
+
+int run_as_hook(const commands::Command& program, int argc, char** argv, int status_for_usage) {
+  log::add_sink({log::Sink::Kind::syslog, std::string{program.names}, log::Format::plain,
+                 log::Level::warning});
+  const int status = commands::run_main(program, argc, argv, status_for_usage);
+  const Strings words(argv, argv + argc);
+  const Strings questions{"--help", "-h", "help", "--version", "-version", "-v"};
+  if (std::ranges::find_first_of(words, questions) == words.end()) drain_input();
+  return status;
+}
 
 oci::State read_state(const std::string& path) {
   return oci::parse_state(path.empty() || path == "-"

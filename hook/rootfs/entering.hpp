@@ -1,11 +1,17 @@
 // Getting from a hook's input to the container's root folder.
 #pragma once
 
+#include "common/commands.hpp"
 #include "common/confined_root.hpp"
 #include "oci-spec/spec.hpp"
 #include "oci-spec/state.hpp"
 
 namespace nvshim::hook {
+
+// Runs a program that a runtime may have started as a hook. Its warnings and errors go to syslog
+// too, since crun discards stderr. It reads all of its input, since crun 1.8 fails the start on
+// EPIPE.
+int run_as_hook(const commands::Command& program, int argc, char** argv, int status_for_usage = 1);
 
 // Reads `path`, or stdin if that is empty or "-".
 oci::State read_state(const std::string& path = "");

@@ -11,6 +11,7 @@
 #include "hook/ldcache/cuda_compat.hpp"
 #include "hook/ldcache/library_cache.hpp"
 #include "hook/rootfs/entering.hpp"
+#include "hook/rootfs/sharing.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -44,7 +45,7 @@ void skip_if_read_only(const std::string& what, const std::function<void()>& ste
   } catch (const Error& error) {
     if (!means_read_only(error.error_number())) throw;
     log::warning(
-        fmt::format("cannot {}, so the container starts without it: {}", what, error.cause()));
+        fmt::format("cannot {}, so the container starts without it: {}", what, error.what()));
   }
 }
 
@@ -72,10 +73,11 @@ class Executor {
     const auto path = resolve(mount.at);
     if (!path) return;
     const auto bind = [&] { container_.bind(mount.host_path, *path, flags_for(mount.kind)); };
-    if (mount.kind == BindMount::Kind::socket || mount.kind == BindMount::Kind::firmware)
-      skip_if_read_only("mount " + printable(*path), bind);
-    else
+    if (mount.kind == BindMount::Kind::node || mount.kind == BindMount::Kind::node_folder ||
+        mount.at.base != Base::root)
       bind();
+    else
+      skip_if_read_only("mount " + printable(*path), bind);
   }
 
   void operator()(const CreateLink& link) {
@@ -130,7 +132,8 @@ class Executor {
     const std::string path = egl_profile_path;
     skip_if_read_only("write the application profile", [&] {
       if (profile.on_tmpfs) container_.cover(parent_path(path));
-      if (!container_.write_or_cover(path, text, 0444)) throw errno_error(EROFS, "writing " + path);
+      if (!container_.write_or_cover(path, text, Audience::this_container, 0444))
+        throw errno_error(EROFS, "writing " + path);
     });
   }
 
@@ -159,11 +162,7 @@ class Executor {
   std::optional<Layout> layout_;
 };
 
-}  // namespace
-
-void execute(const Operations& operations, const Rootfs& rootfs) {
-  ConfinedRoot root = open_rootfs(rootfs.path, rootfs.mount_label);
-  Mounts container{root, rootfs.mount_label, rootfs.spec_mounts};
+void run_in_order(const Operations& operations, Mounts& container) {
   Executor executor{container};
   for (const Operation& operation : operations) {
     try {
@@ -182,7 +181,24 @@ void execute(const Operations& operations, const Rootfs& rootfs) {
   }
 }
 
-void execute_in(pid_t pid, const Operations& operations, const Rootfs& rootfs) {
+}  // namespace
+
+Rootfs rootfs_of(const oci::Spec& spec, std::string path) {
+  return {std::move(path), spec.mount_label(), spec.mounts(), spec.root_is_read_only()};
+}
+
+void execute(const Operations& operations, const Rootfs& rootfs) {
+  ConfinedRoot root = open_rootfs(rootfs.path, rootfs.mount_label);
+  const auto work = [&] {
+    const RootfsTurn turn{root, rootfs.pid};
+    Mounts container{root, rootfs.mount_label, rootfs.spec_mounts, turn.is_shared()};
+    run_in_order(operations, container);
+  };
+  rootfs.is_read_only ? with_writable_root(root, work) : work();
+}
+
+void execute_in(pid_t pid, const Operations& operations, Rootfs rootfs) {
+  rootfs.pid = pid;
   // It takes a child, since there is no way back out of a user namespace.
   run_in_child("configuring the container", std::chrono::seconds{120}, [&] {
     if (pid != 0) enter_mount_namespace(pid);

@@ -10,12 +10,17 @@ struct Rootfs {
   std::string path;
   std::string mount_label;              // It is the container's SELinux context, if it has one.
   std::vector<oci::Mount> spec_mounts;  // They are empty if config.json is not at hand.
+  bool is_read_only = false;            // config.json asks for that.
+  pid_t pid = 0;  // It is the container's first process, or 0 if we descend from that.
 };
+
+// `path` is where the container's root folder is.
+Rootfs rootfs_of(const oci::Spec& spec, std::string path);
 
 // Runs the operations in order. The caller must be in the container's mount namespace.
 void execute(const planner::Operations& operations, const Rootfs& rootfs);
 // Does the same from outside, in a child that joins the namespaces of the process `pid`. A `pid` of
 // 0 means that we are inside already.
-void execute_in(pid_t pid, const planner::Operations& operations, const Rootfs& rootfs);
+void execute_in(pid_t pid, const planner::Operations& operations, Rootfs rootfs);
 
 }  // namespace nvshim::hook

@@ -2,6 +2,7 @@
 
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/paths.hpp"
 #include "hook/rootfs/confinement.hpp"
 
 namespace nvshim::hook {
@@ -28,6 +29,7 @@ std::string take_field(std::string_view& bytes) {
 
 bool is_allowed(const FileChange& change, const AllowedChanges& allowed) {
   if (change.kind == Kind::info || change.kind == Kind::warning) return true;
+  if (change.kind == Kind::pin) return change.path == join_path(pin_folder, base_name(change.path));
   return change.kind == Kind::link ? allowed.allows_link(change)
                                    : contains(allowed.files, change.path);
 }
@@ -47,17 +49,22 @@ FileChanges decode(std::string_view bytes, const AllowedChanges& allowed) {
 
 bool remove_or_blank(Mounts& container, const std::string& path) {
   try {
-    container.root().remove(path);
-    return true;
+    if (!container.is_in_use_by_others(path)) {
+      container.root().remove(path);
+      return true;
+    }
   } catch (const Error& error) {
     if (!means_read_only(error.error_number())) throw;
   }
-  return container.write_or_cover(path, "");
+  return container.write_or_cover(path, "", Audience::this_container);
 }
 
 bool try_change(Mounts& container, const FileChange& change) try {
   if (change.contents.empty()) return remove_or_blank(container, change.path);
-  if (change.kind != Kind::link) return container.write_or_cover(change.path, change.contents);
+  if (change.kind != Kind::link)
+    return container.write_or_cover(change.path, change.contents, Audience::this_container);
+  // Another container's link may lead to a library that only it has mounted.
+  if (container.is_in_use_by_others(change.path)) return false;
   container.root().link(change.path, change.contents);
   return true;
 } catch (const Error& error) {
@@ -67,15 +74,31 @@ bool try_change(Mounts& container, const FileChange& change) try {
 
 void write_file(Mounts& container, const FileChange& change) {
   try {
-    if (container.write_or_cover(change.path, change.contents)) return;
+    if (container.write_or_cover(change.path, change.contents, Audience::any_container)) return;
   } catch (Error& error) {
     error.suggest("check what the image has at that path, and that there is free space");
     throw;
   }
   log::warning(fmt::format(
       "cannot create {0} in a read-only folder, so the container may not find the driver's "
-      "libraries; add {0} to the image, even an empty one, or set LD_LIBRARY_PATH",
+      "libraries; add {0} to the image, or set LD_LIBRARY_PATH",
       change.path));
+}
+
+// Our own cache is right without pins, so a container can start without them.
+void make_pins(Mounts& container, const FileChanges& changes) try {
+  if (std::ranges::count(changes, Kind::pin, &FileChange::kind) == 0) return;
+  const std::string folder{pin_folder};
+  if (read_link(container.root().find(parent_path(folder)).get(), base_name(folder)))
+    throw Error{folder + " is a link"};
+  container.cover(folder);
+  for (const FileChange& change : changes)
+    if (change.kind == Kind::pin) container.root().link(change.path, change.contents);
+} catch (const Error& error) {
+  log::write(means_read_only(error.error_number()) ? log::Level::info : log::Level::warning,
+             fmt::format("the image has driver libraries of its own, which will come first if the "
+                         "container runs ldconfig: {}",
+                         error.cause()));
 }
 
 }  // namespace
@@ -98,6 +121,7 @@ void change_files(Mounts& container, const std::string& name, const AllowedChang
     if (change.kind == Kind::link || change.kind == Kind::drop_in)
       all_made &= try_change(container, change);
   if (!all_made) changes = plan_confined(Attempt::fallback);
+  make_pins(container, changes);
   for (const FileChange& change : changes) {
     if (change.kind == Kind::file) write_file(container, change);
     if (change.kind == Kind::info) log::info(change.contents);

@@ -7,11 +7,16 @@
 
 namespace nvshim::hook {
 
+// A container's own ldconfig could prefer the image's copy of a driver library. Each such library
+// gets a link, its pin, on a tmpfs that is mounted here and that the loader searches first.
+inline constexpr std::string_view pin_folder = "/usr/lib/nvshim";
+
 struct FileChange {
   enum class Kind : char {
     link = 'l',     // `contents` is its target.
     drop_in = 'd',  // This file is optional, and is removed if `contents` is empty.
     file = 'f',
+    pin = 'p',  // This is a link in the folder of pins, and `contents` is its target.
     // These change nothing. They carry a line for the log, which a confined process cannot reach.
     info = 'i',
     warning = 'w',

@@ -20,7 +20,7 @@ std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", fil
 
 bool same_file(const Fd& a, const Fd& b) { return is_same_file(stat_of(a), stat_of(b)); }
 
-bool is_shared(const std::string& id) {
+bool propagates(const std::string& id) {
   return std::ranges::any_of(parse_mountinfo(read_own_mountinfo()), [&](const MountEntry& mount) {
     return mount.id == id && mount.is_shared;
   });
@@ -40,6 +40,21 @@ void tighten(const Fd& mounted, unsigned long flags, const std::string& path) {
       ::mount(nullptr, path_of(mounted).c_str(), nullptr, MS_REMOUNT | MS_BIND | flags, nullptr) <
           0)
     throw_errno("setting the flags of the mount at {}", printable(path));
+}
+
+// Returns the folder `path`, or else the nearest one above it, and leaves its path in `path`.
+Fd nearest_folder(const ConfinedRoot& root, std::string& path) {
+  Fd folder = root.find(path);
+  for (; !folder && path != "/"; folder = root.find(path)) path = parent_path(path);
+  return folder;
+}
+
+bool is_writable_underneath(const std::string& id) {
+  const std::vector<MountEntry> mounts = parse_mountinfo(read_own_mountinfo());
+  const auto own = std::ranges::find(mounts, id, &MountEntry::id);
+  const auto below =
+      own == mounts.end() ? own : std::ranges::find(mounts, own->parent_id, &MountEntry::id);
+  return below != mounts.end() && below->device == own->device && !below->is_read_only;
 }
 
 void attach(const Fd& source, const Fd& folder, const std::string& path, const Fd& target,
@@ -68,15 +83,34 @@ std::string mount_id(const Fd& file) {
                 : fmt::format("device {}", stat_of(file).st_dev);
 }
 
+void with_writable_root(const ConfinedRoot& root, const std::function<void()>& work) {
+  const Fd top = root.find("/");
+  struct statvfs now {};
+  const auto remount = [&](unsigned long flags) {
+    return ::mount(nullptr, path_of(top).c_str(), nullptr,
+                   MS_REMOUNT | MS_BIND | flags | (now.f_flag & inert), nullptr) == 0;
+  };
+  const bool is_opened = ::fstatvfs(top.get(), &now) == 0 && (now.f_flag & ST_RDONLY) &&
+                         is_writable_underneath(mount_id(top)) && remount(0);
+  // If the work fails, the container never starts.
+  work();
+  if (is_opened && !remount(MS_RDONLY)) throw_errno("making the container's root read-only again");
+}
+
 bool means_read_only(int error_number) {
   return error_number == EROFS || error_number == EBUSY || error_number == EACCES ||
          error_number == EPERM;
 }
 
-Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts)
-    : root_{root}, label_{std::move(label)}, own_mounts_{mount_id(root.find("/"))} {
+Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts,
+               bool is_shared)
+    : root_{root},
+      label_{std::move(label)},
+      is_shared_{is_shared},
+      own_mounts_{mount_id(root.find("/"))} {
   Strings own = spec_mounts.empty() ? Strings{"/dev"} : Strings{};
   for (const oci::Mount& mount : spec_mounts) {
+    destinations_.insert(clean_path(join_path("/", mount.destination)));
     // crun makes these read-only only after the hooks have run.
     if (contains(mount.options, "ro") || contains(mount.options, "rro"))
       read_only_places_.push_back(mount.destination);
@@ -92,17 +126,27 @@ Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mou
   });
 }
 
+bool Mounts::is_on_shared_root(const std::string& path) const {
+  std::string place = parent_path(path);
+  return is_shared_ && mount_id(nearest_folder(root_, place)) == mount_id(root_.find("/"));
+}
+
+bool Mounts::is_in_use_by_others(const std::string& path) const {
+  return is_on_shared_root(path) && open_entry(root_.find(parent_path(path)), base_name(path));
+}
+
 void Mounts::allow_volume_at(const std::string& path) {
   std::string place = parent_path(clean_path(join_path("/", path)));
-  Fd folder = root_.find(place);
-  for (; !folder && place != "/"; folder = root_.find(place)) place = parent_path(place);
-  const std::string id = mount_id(folder);
-  if (own_mounts_.contains(id) || root_.real_path(place) != place) return;
+  const std::string id = mount_id(nearest_folder(root_, place));
+  if (own_mounts_.contains(id)) return;
   const auto is_here = [&](const std::string& volume) {
     const Fd top = root_.find(volume);
     return top && mount_id(top) == id;
   };
-  if (std::ranges::none_of(read_only_places_, is_here)) allowed_volumes_.insert(id);
+  bool is_meant = root_.real_path(place) == place;
+  for (; !is_meant && place != "/"; place = parent_path(place))
+    is_meant = destinations_.contains(place) && is_here(place);
+  if (is_meant && std::ranges::none_of(read_only_places_, is_here)) allowed_volumes_.insert(id);
 }
 
 void Mounts::keep_private(const Fd& place, const std::string& path) {
@@ -113,7 +157,7 @@ void Mounts::keep_private(const Fd& place, const std::string& path) {
                 Remedy{"remove that link from the image"}};
 
   const std::string id = mount_id(place);
-  if (!private_mounts_.insert(id).second || !is_shared(id)) return;
+  if (!private_mounts_.insert(id).second || !propagates(id)) return;
   // The container's own mounts need not send anything back. A volume was asked to.
   for (const char* own : {"/", "/dev", "/proc"})
     if (const Fd top = root_.find(own);
@@ -124,7 +168,7 @@ void Mounts::keep_private(const Fd& place, const std::string& path) {
   throw Error{fmt::format("{} is on a volume with bidirectional propagation, so a mount there "
                           "would leak to the host",
                           printable(path)),
-              Remedy{"mount that volume elsewhere, or with rslave propagation"}};
+              Remedy{"mount that volume elsewhere, or with rslave propagation"}, EBUSY};
 }
 
 void Mounts::bind(const std::string& host_path, const std::string& path, unsigned long flags) {
@@ -133,6 +177,8 @@ void Mounts::bind(const std::string& host_path, const std::string& path, unsigne
   if (const Fd present = root_.find(path); present && same_file(present, source)) return;
 
   allow_volume_at(path);
+  std::string place = parent_path(path);
+  keep_private(nearest_folder(root_, place), path);
   const Fd folder = root_.make_folder(parent_path(path));
   keep_private(folder, path);
   Fd target = open_entry(folder, base_name(path));
@@ -140,7 +186,9 @@ void Mounts::bind(const std::string& host_path, const std::string& path, unsigne
   try {
     if (S_ISDIR(stat_of(source).st_mode))
       root_.make_folder(path);
-    else if (!target || S_ISLNK(stat_of(target).st_mode))
+    else if (!target)
+      root_.touch(path);
+    else if (S_ISLNK(stat_of(target).st_mode))
       root_.write(path, "");
   } catch (Error& error) {
     error.add_context("file creation failed");
@@ -212,10 +260,17 @@ void Mounts::change_mode(const std::string& path, mode_t mode) const {
     throw_errno("changing the mode of {}", printable(path));
 }
 
-bool Mounts::write_or_cover(const std::string& path, std::string_view contents, mode_t mode) {
+bool Mounts::write_or_cover(const std::string& path, std::string_view contents, Audience audience,
+                            mode_t mode) {
   try {
-    root_.write(path, contents, mode);
-    return true;
+    const bool is_ours_alone = audience == Audience::this_container ? !is_on_shared_root(path)
+                                                                    : !is_in_use_by_others(path);
+    // If the file is new, the others see an empty one.
+    if (!is_ours_alone) root_.touch(path);
+    if (is_ours_alone || !root_.open_regular(path)) {
+      root_.write(path, contents, mode);
+      return true;
+    }
   } catch (const Error& error) {
     if (!means_read_only(error.error_number())) throw;
   }

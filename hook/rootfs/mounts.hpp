@@ -8,22 +8,29 @@
 
 namespace nvshim::hook {
 
+// Who is meant to see a file that we write, if other containers run on the same root folder.
+enum class Audience { this_container, any_container };
+
 // Sources are the host's or our own, never the image's. Every mount is private, and none is made
 // where it would propagate to the host. While this lives, `root` writes only to the image and to
 // the container's own tmpfs mounts, so that no link in the image can reach a volume through us.
 class Mounts {
  public:
   // `label` is the container's SELinux mount label, if it has one. `spec_mounts` are those of its
-  // config.json, if we have that.
-  Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts = {});
+  // config.json, if we have that. `is_shared` says that other containers run on this root.
+  Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts = {},
+         bool is_shared = false);
   Mounts(const Mounts&) = delete;
   Mounts& operator=(const Mounts&) = delete;
   ~Mounts() { root_.restrict_writes({}); }
 
   const ConfinedRoot& root() const { return root_; }
 
-  // Allows writing to a writable volume if `path`, which the host chose, lies on it with no link
-  // on the way.
+  // Whether another container may be using what `path` is now, so that it must stay as it is.
+  bool is_in_use_by_others(const std::string& path) const;
+
+  // Allows writing to a writable volume if `path`, which the host chose, lies on it by its own name
+  // or with no link on the way. survey/volumes.cpp has the same rule for config.json's mounts.
   void allow_volume_at(const std::string& path);
   void forbid_volumes() { allowed_volumes_.clear(); }
 
@@ -33,25 +40,34 @@ class Mounts {
   void cover(const std::string& path);
   // Lays a read-only file over the existing file `path`.
   void cover_file(const std::string& path, std::string_view contents);
-  // Writes a file. Where the folder is read-only or the file is a mount point, it covers the old
-  // file instead. Returns false if neither is possible.
-  bool write_or_cover(const std::string& path, std::string_view contents, mode_t mode = 0644);
+  // Writes a file. Where the folder is read-only, or the file is a mount point or in use by others,
+  // it covers the old file instead. Returns false if neither is possible.
+  bool write_or_cover(const std::string& path, std::string_view contents, Audience audience,
+                      mode_t mode = 0644);
 
   // Skips a missing path, and one on a mount of the host's.
   void change_mode(const std::string& path, mode_t mode) const;
 
  private:
+  bool is_on_shared_root(const std::string& path) const;
   void keep_private(const Fd& place, const std::string& path);
   Fd mount_tmpfs(const std::string& path);
 
   ConfinedRoot& root_;
   std::string label_;
+  bool is_shared_;
   Strings read_only_places_;
+  std::set<std::string> destinations_;
   // These hold mount ids.
   std::set<std::string> own_mounts_;
   std::set<std::string> allowed_volumes_;
   std::set<std::string> private_mounts_;  // keep_private has already seen to these.
 };
+
+// Runs `work` with the root folder writable. crun before 1.26 has made it read-only by the time
+// that hooks run, which other runtimes do afterwards. A folder that is read-only on the host stays
+// so.
+void with_writable_root(const ConfinedRoot& root, const std::function<void()>& work);
 
 // Names the mount that a file is on.
 std::string mount_id(const Fd& file);

@@ -19,8 +19,8 @@ bench_host() {
 bench_uuid() { printf 'GPU-00000000-0000-4000-8000-%012d' "$1"; }
 empty_library() { c++ -shared -nostdlib -x c /dev/null "-Wl,-soname,$1" -o "$2"; }
 
-# Usage: gpu_spec GPUS HOOK_PROGRAM. Prints a spec in the style of NVIDIA's `nvidia-ctk cdi generate`,
-# with 48 mounts and 6 hooks.
+# Usage: gpu_spec GPUS HOOK_PROGRAM. Prints a spec with 48 mounts and 6 hooks. Its layout, hooks and
+# mount options match what NVIDIA's `nvidia-ctk cdi generate` wrote for eight simulated A100s.
 gpu_spec() {
   local gpu name file hook
   node() {
@@ -69,7 +69,9 @@ gpu_spec() {
   done
 }
 
-# Usage: claim_specs COUNT FOLDER. One small spec for each claim, as a DRA driver writes them.
+# Usage: claim_specs COUNT FOLDER. Writes one spec for each claim. The file, the kind and the device
+# are named as in cmd/gpu-kubelet-plugin/cdi.go of k8s-dra-driver-gpu v25.12.0. A real one is far
+# larger, because it also holds all of the driver's mounts and hooks.
 claim_specs() {
   local claim
   for ((claim = 0; claim < $1; claim++)); do
@@ -107,7 +109,8 @@ add_volumes() {
 }
 
 # Grows the config.json $1 to what containerd's CRI writes, seccomp profile and all. It gets
-# the sandbox's /proc, since a fresh one would have no simulated driver in it.
+# the sandbox's /proc, since a fresh one would have no simulated driver in it. The capabilities
+# are among those in a config.json from containerd 1.6.20, and the annotations are only filler.
 like_cri() {
   add_volumes "$1" 6
   edit_json "$1" --compact-output --arg calls "$(scmp_calls)" '

@@ -172,7 +172,7 @@ END
     without_shim 'load-library libcuda.so.1'
     prints "$LIBDIR/libcuda.so.$DRIVER_VERSION"
   done
-  spec '.mounts[-1].destination = "/usr/bin"'
+  spec --arg folder "$LIBDIR" '.mounts[-1].destination = $folder'
   hook_refuses "would leak to the host"
   equals "$(driver_mounts)" "$before"
 }

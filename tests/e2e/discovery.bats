@@ -3,8 +3,6 @@ source "$BATS_TEST_DIRNAME/helpers.bash"
 
 setup() { set_up_node; }
 
-fault() { echo "$1" >/run/sim/faults; }
-
 @test "info gives indices and minors" {
   run -0 nvidia-container-cli info
   has "$output" "NVRM version:   $DRIVER_VERSION
@@ -103,7 +101,7 @@ END
   ask() { nvidia-container-cli info >/dev/null && equals "$(nvml_calls)" "$1"; }
   ask 1
   ask 1
-  rm -r "$PROC/gpus/0000:4e:00.0"
+  sim_gpus | head -n 3 | sim_set_gpus
   ask 2
   sed -i '$s/.$//' /run/nvshim/nvml
   ask 3
@@ -152,4 +150,13 @@ END
   fault hang
   run nvidia-container-cli info
   fails_with "nvml error: the NVML probe did not finish within 45 s"
+
+  # Only the first waits. A minute later, NVML gets another chance.
+  fault ""
+  : >/run/sim/nvml-calls
+  run nvidia-container-cli list --device 0
+  fails_with "did not finish within 45 s, as an earlier start found"
+  equals "$(nvml_calls)" 0
+  touch -d '2 minutes ago' /run/nvshim/*
+  nvidia-container-cli list --device 0
 }

@@ -141,7 +141,7 @@ cures() {
   cures cdi.stale error "nvidia-cuda-mps-control does not exist"
 
   sed -i "s/$(gpu_uuid 0)/GPU-replaced/" "$SPEC"
-  cures cdi.stale warning "GPU-replaced, which this host does not have"
+  cures cdi.stale error "GPU-replaced: unknown device"
 
   sed -i "s/$DRIVER_VERSION/535.1.2/g" "$SPEC"
   finds cdi.stale error "podman's own CDI support"

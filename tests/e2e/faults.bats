@@ -14,7 +14,6 @@ setup() {
   install_tracer
 }
 
-use_mode() { echo "nvidia-container-runtime.mode = '$1'" >"$CONFIG.d/mode.toml"; }
 generate() { nvidia-ctk --quiet cdi generate --output /etc/cdi/nvidia.yaml "$@"; }
 fresh_spec() { cat /run/original.json >"$BUNDLE/config.json"; }
 start() { nvidia-container-runtime run --bundle "$BUNDLE" test; }
@@ -245,7 +244,7 @@ END
   run --separate-stderr start
   prints "$CORRECT"
   has "$stderr" "No space left on device; without its link in /dev/char"
-  equals "$(ls -A /run/nvshim)" $'filler\nlog'
+  equals "$(ls -A /run/nvshim)" $'.lock\nfiller\nlog'
 
   fresh_spec
   rm /dev/nvidia2

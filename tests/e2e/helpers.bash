@@ -46,6 +46,29 @@ with_marker() {
 }
 privileged() { spec '.process.capabilities.bounding += ["CAP_SYS_ADMIN"]'; }
 
+# Starts again from the spec that the test saved as /run/original.json, with these variables.
+asking() { cat /run/original.json >"$BUNDLE/config.json" && with_env "$@"; }
+use_mode() { echo "nvidia-container-runtime.mode = '$1'" >"$CONFIG.d/mode.toml"; }
+fault() { echo "$1" >/run/sim/faults; }
+
+# Usage: with_volume SOURCE DESTINATION OPTION...
+with_volume() {
+  spec --arg source "$1" --arg destination "$2" \
+    '.mounts += [{$source, $destination, type: "bind", options: (["rbind"] + $ARGS.positional)}]' --args "${@:3}"
+}
+
+# The ways in which a container gets its GPUs. `cdi` needs a spec file.
+export EVERY_WAY="jit-cdi cdi legacy hook-alone"
+
+# Usage: by_way WAY SCRIPT. Like in_container, in one of those ways.
+by_way() {
+  if [[ $1 == hook-alone ]]; then
+    use_mode auto && with_hook && without_shim "$2"
+  else
+    use_mode "$1" && in_container "$2"
+  fi
+}
+
 # Runs a shell script in the container, through our runtime. Warnings land in $stderr.
 in_container() {
   with_command "$1"

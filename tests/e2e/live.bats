@@ -12,11 +12,9 @@ setup() {
   PROBE='load-library libcuda.so.1; gpu-access'
 }
 
-# A fresh spec with these variables.
-asking() { cat /run/original.json >config.json && with_env "$@"; }
 generate() { nvidia-ctk --quiet cdi generate --output /etc/cdi/nvidia.yaml "$@"; }
 
-# Installs NVIDIA's spec and the driver root that it names. Its GPU 0 has the minor 0.
+# Installs NVIDIA's spec and the driver root that it names. It was written when GPU 1 had the minor 1.
 foreign_spec() {
   local root=/run/nvidia/driver
   sim_driver_files ubuntu $root
@@ -37,7 +35,7 @@ foreign_spec() {
     id=nvidia.com/gpu=1 expected=$LIBDIR/nvidia/current/libcuda.so.$DRIVER_VERSION
     [[ $way == jit ]] && id=1
     [[ $way == generated ]] && generate
-    [[ $way == foreign ]] && id=nvidia.com/gpu=0 expected=$CUDA && foreign_spec
+    [[ $way == foreign ]] && expected=$CUDA && foreign_spec
     for image in debian rhel distroless musl; do
       rm -r rootfs
       busybox_rootfs rootfs
@@ -63,9 +61,9 @@ foreign_spec() {
     id=nvidia.com/gpu=1
     [[ $way == jit ]] && id=1
     [[ $way == generated ]] && generate
-    [[ $way == foreign ]] && id=nvidia.com/gpu=0 && foreign_spec
+    [[ $way == foreign ]] && foreign_spec
     asking "NVIDIA_VISIBLE_DEVICES=$id"
-    run as_user "${outer[@]}" nvidia-container-runtime run test
+    run --separate-stderr as_user "${outer[@]}" nvidia-container-runtime run test
     prints "$CUDA"$'\n'"ENXIO absent absent absent"
   done
 }
@@ -264,7 +262,7 @@ cat: can't open '/dev/sibling': Operation not permitted"
   asking NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=0,nvidia.com/gpu=3:0
   in_container 'gpu-access; ls /dev/nvidia-uvm /dev/nvidia-caps/nvidia-cap148'
   prints $'EPERM ENXIO ENXIO EPERM\n/dev/nvidia-caps/nvidia-cap148\n/dev/nvidia-uvm'
-  has "$stderr" "/dev/dri/card1, which is gone"
+  has "$stderr" "names DRM nodes that its GPUs no longer have"
 }
 
 @test "an unmet requirement warns, or refuses when told to" {

@@ -91,9 +91,8 @@ node_state() {
 
   equals "$(start_all)" "$STARTS correct"
 
-  # Only those that began before the first answer was cached may have asked.
-  (($(nvml_calls) >= 1 && $(nvml_calls) <= AT_ONCE))
-  kept='/run/nvshim(/nvml)?|/dev/char(/[0-9]+:[0-9]+)?|/dev/nvidia([0-3]|ctl|-uvm|-uvm-tools|-modeset)'
+  equals "$(nvml_calls)" 1
+  kept='/run/nvshim(/nvml|/.lock)?|/dev/char(/[0-9]+:[0-9]+)?|/dev/nvidia([0-3]|ctl|-uvm|-uvm-tools|-modeset)'
   equals "$(node_state | grep -Evx "$kept" | sort | comm -3 - <(echo "$before"))" ""
   equals "$(find $LOAD/bundles -name '*.nvshim-*')" ""
   equals "$(pgrep -l 'nv|runc')" ""

@@ -8,7 +8,6 @@ setup() {
   PROBE='load-library libcuda.so.1; gpu-access'
 }
 
-use_mode() { configure "nvidia-container-runtime.mode = '$1'"; }
 hook_entry() { spec ".hooks.prestart[0] |= ($1)"; }
 
 allocate_gpu_1() {

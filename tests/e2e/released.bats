@@ -76,7 +76,10 @@ starts_quietly() { prints "$1" && equals "${stderr?}" ""; }
   with_env NVIDIA_VISIBLE_DEVICES=1
   in_container "$PROBE"
   starts_quietly "$COMPAT"$'\n'"$ONLY_GPU_1"
-  (cd "$RELEASED" && find rootfs -type f) | while read -r file; do cmp "$RELEASED/$file" "$file"; done
+  # musl's loader now follows the choice of libcuda too, which takes one more line in two files.
+  (cd "$RELEASED" && find rootfs -type f) | while read -r file; do
+    cmp "$RELEASED/$file" "$file" || grep -v ^/usr/lib/nvshim "$file" | cmp "$RELEASED/$file" -
+  done
 
   # The driver moves, and this GPU has no forward compatibility.
   sim_remove_driver_files
@@ -85,7 +88,7 @@ starts_quietly() { prints "$1" && equals "${stderr?}" ""; }
   with_env NVIDIA_VISIBLE_DEVICES=2
   in_container 'load-library libcuda.so.1; cat /etc/ld.so.conf /etc/ld.so.conf.d/*-nvshim.conf /etc/ld-musl-*'
   equals "${lines[0]}" "/usr/lib64/libcuda.so.$DRIVER_VERSION"
-  equals "$(grep -c 'added by nvshim' <<<"$output")" 1
+  equals "$(grep -c '^include.*added by nvshim' <<<"$output")" 1
   lacks "$output" nvidia/current
   lacks "$output" cuda-12.9
 }

@@ -83,7 +83,7 @@ start_afresh() { cp /run/original.json config.json && start; }
 # bats test_tags=quick
 @test "config.json" {
   in_every_way config.json start "comments:invalid JSON: parse error at line 1" "utf16:save it as UTF-8" \
-    "capitals:the key Process is in the wrong letter case"
+    "capitals:the key Root is in the wrong letter case"
 }
 
 @test "Tegra's CSV files" {

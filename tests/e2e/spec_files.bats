@@ -84,6 +84,7 @@ simulated nvidia-smi"
 @test "a stale major and a vanished socket are mended" {
   rm /dev/nvidia-uvm
   mknod -m 666 /dev/nvidia-uvm c 509 0
+  sim_edit_devices s/508/509/
   echo '  - {hostPath: /run/nvidia-persistenced/socket, containerPath: /s, options: [bind]}' >>/etc/cdi/nvidia.yaml
   with_env NVIDIA_VISIBLE_DEVICES=0
   in_container 'cat /dev/nvidia-uvm 2>&1; stat -c %t /dev/nvidia-uvm'

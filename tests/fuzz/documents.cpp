@@ -210,6 +210,7 @@ Targets document_targets() {
       {"oci",
        check_oci,
        {config_json_seed, R"({"id": "c", "pid": 7, "bundle": "/b", "root": "/b/rootfs"})"}},
+      // This follows devicemanager/checkpoint/checkpoint.go of Kubernetes at commit 11626e98.
       {"kubelet", check_kubelet, {R"({"Data": {"PodDeviceEntries": [
 {"PodUID": "q", "ContainerName": "main", "ResourceName": "nvidia.com/gpu", "DeviceIDs": ["GPU-b"]},
 {"PodUID": "p", "ContainerName": "main", "ResourceName": "nvidia.com/mig-1g.5gb",

@@ -1,4 +1,5 @@
 // Small texts about the host: procfs, the NVML probe's report, Tegra's CSV files, requirements.
+// The procfs seeds follow nv-procfs.c and nv-caps.c of open-gpu-kernel-modules 580.142.
 #include "common/mountinfo.hpp"
 #include "common/versions.hpp"
 #include "driver/tegra/tegra.hpp"

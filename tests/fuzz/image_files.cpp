@@ -109,8 +109,7 @@ Targets image_file_targets() {
   return {
       {"elf",
        check_elf,
-       {elf_file({.soname = "libcuda.so.1",
-                  .compat_note = R"({"CUDA Version": "12.8", "Driver": [535, 550]})"}),
+       {elf_file({.soname = "libcuda.so.1", .compat_note = std::string{note_of_575}}),
         elf32_seed()}},
       {"ld-cache", check_ld_cache, ld_cache_seeds()},
       {"ld-conf",

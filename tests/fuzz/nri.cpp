@@ -48,6 +48,7 @@ std::string field(int number, const std::string& value) {
 
 }  // namespace
 
+// The field numbers match pkg/api/api.proto of containerd/nri v0.12.1.
 Targets nri_targets() {
   const std::string annotation =
       field(1, "nvidia.cdi.k8s.io/container.main") + field(2, "nvidia.com/gpu=0,a.com/b=c");

@@ -31,24 +31,18 @@ sim_host() {
   sim_driver_files "$@"
 }
 
+# The formats, minors and modes match nv-procfs.c, nv-caps.c and os.c of open-gpu-kernel-modules
+# 580.142. The names in params, and their order, match its nv-reg.h and nv-procfs.c.
 sim_module() {
-  local minor bus uuid model
   # Unprivileged containers may mount a procfs only while an uncovered one is in sight.
   mount --mkdir -t proc proc /run/sim/proc
   mount -t tmpfs -o mode=755 tmpfs /proc/driver
   mkdir -p $PROC /proc/driver/nvidia-caps
-  sim_gpus >/run/sim/gpus
   install -m 666 /dev/null /run/sim/nvml-calls
   sim_loaded_version "$DRIVER_VERSION"
   echo 'Binary: ""' >$PROC/registry
   cp "$SIM/params" $PROC
-  while read -r minor bus uuid _ _ model; do
-    mkdir -p "$PROC/gpus/$bus" "$PROC/capabilities/gpu$minor/mig"
-    printf '%b %s\n' 'Model: \t\t' "$model" 'IRQ:   \t\t' 41 'GPU UUID: \t' "$uuid" \
-      'Video BIOS: \t' 96.00.99.00.0d 'Bus Type: \t' PCIe 'DMA Size: \t' '52 bits' \
-      'DMA Mask: \t' 0xfffffffffffff 'Bus Location: \t' "$bus" 'Device Minor: \t' "$minor" \
-      'GPU Firmware: \t' "$DRIVER_VERSION" 'GPU Excluded:\t' No >"$PROC/gpus/$bus/information"
-  done </run/sim/gpus
+  sim_gpus | sim_set_gpus
 
   sim_capability mig/config 1 256
   sim_capability mig/monitor 2 292
@@ -65,6 +59,28 @@ sim_module() {
     '234 nvidia-caps-imex-channels' "$CAPS_MAJOR nvidia-caps" "$UVM_MAJOR nvidia-uvm" '' \
     'Block devices:' '  7 loop' >/run/sim/devices
   mount --bind /run/sim/devices /proc/devices
+}
+
+# Makes the kernel and NVML list the GPUs on stdin, which has the form of tests/sim/gpus.
+sim_set_gpus() {
+  local table minor bus uuid model
+  table=$(sort -k 2,2)
+  echo "$table" >/run/sim/gpus
+  rm -rf $PROC/gpus
+  while read -r minor bus uuid _ _ model; do
+    mkdir -p "$PROC/gpus/$bus" "$PROC/capabilities/gpu$minor/mig"
+    printf '%b %s\n' 'Model: \t\t' "$model" 'IRQ:   \t\t' 41 'GPU UUID: \t' "$uuid" \
+      'Video BIOS: \t' 96.00.99.00.0d 'Bus Type: \t' PCIe 'DMA Size: \t' '52 bits' \
+      'DMA Mask: \t' 0xfffffffffffff 'Bus Location: \t' "$bus" 'Device Minor: \t' "$minor" \
+      'GPU Firmware: \t' "$DRIVER_VERSION" 'GPU Excluded:\t' No >"$PROC/gpus/$bus/information"
+  done </run/sim/gpus
+}
+
+# Usage: sim_edit_devices SED_SCRIPT. Changes /proc/devices, in place because it is mounted.
+sim_edit_devices() {
+  local text
+  text=$(sed "$1" /run/sim/devices)
+  echo "$text" >/run/sim/devices
 }
 
 sim_loaded_version() {
@@ -134,7 +150,7 @@ sim_driver_files() {
   printf '#!/bin/sh\necho simulated nvidia-cuda-mps-control\n' |
     install /dev/stdin "$root$prefix/bin/nvidia-cuda-mps-control"
   for file in "$prefix"/share/{"vulkan/icd.d/$icd",glvnd/egl_vendor.d/10_nvidia.json} \
-    "/usr/lib/firmware/nvidia/$DRIVER_VERSION/gsp_ga10x.bin"; do
+    "/usr/lib/firmware/nvidia/$DRIVER_VERSION"/gsp_{ga,tu}10x.bin; do
     install -D -m 644 /dev/null "$root$file"
   done
   [[ -e $root/lib ]] || ln -s usr/lib "$root/lib"

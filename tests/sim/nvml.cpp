@@ -1,7 +1,9 @@
 // A stand-in for libnvidia-ml.so.1. It answers from the files that host.bash keeps in /run/sim:
 //   gpus    the table of tests/sim/gpus
 //   mig     a line for each MIG device: GPU index, MIG index, GI, CI, UUID
-//   faults  lines of "crash", "hang", "mismatch", "lost INDEX" or "stuck INDEX"
+//   faults  lines of "crash", "hang", "slow", "mismatch", "mig-error", "lost INDEX", "stuck INDEX",
+//           "denied INDEX" or "hidden ROW". NVML leaves a drained GPU out and renumbers the rest,
+//           as nvml.h says of nvmlDeviceModifyDrainState.
 // Each initialisation adds a line, with the caller's uid, to /run/sim/nvml-calls, and each call
 // that gets stuck adds the GPU's index to /run/sim/stuck-calls.
 #include <unistd.h>
@@ -17,14 +19,17 @@
 
 namespace {
 
+// The codes, the struct and the functions match nvml.h of go-nvml v0.13.3-1.
 enum Result {
   success = 0,
   invalid = 2,
   unsupported = 3,
+  no_permission = 4,
   not_found = 6,
   not_loaded = 9,
   lost = 15,
-  mismatch = 18
+  mismatch = 18,
+  unknown = 999
 };
 
 struct Device {
@@ -65,7 +70,9 @@ Result put(Value value, Value* place) {
 }
 
 void load_devices() {
+  unsigned row = 0;
   for (const std::string& line : lines_of("gpus")) {
+    if (has_fault("hidden " + std::to_string(row++))) continue;
     Device gpu{.index = static_cast<unsigned>(gpus.size())};
     std::istringstream fields{line};
     fields >> gpu.minor >> gpu.bus >> gpu.uuid >> gpu.brand >> gpu.architecture >> std::ws;
@@ -89,9 +96,11 @@ Result nvmlInit_v2() {
   std::ofstream{"/run/sim/nvml-calls", std::ios::app} << ::geteuid() << '\n';
   if (has_fault("crash")) std::abort();
   if (has_fault("hang")) ::pause();
+  if (has_fault("slow")) ::sleep(2);
   if (has_fault("mismatch")) return mismatch;
   if (gpus.empty()) load_devices();
-  return ::access("/dev/nvidiactl", R_OK | W_OK) == 0 || ::geteuid() == 0 ? success : not_loaded;
+  if (::access("/dev/nvidiactl", R_OK | W_OK) == 0 || ::geteuid() == 0) return success;
+  return ::access("/dev/nvidiactl", F_OK) == 0 ? no_permission : not_loaded;
 }
 Result nvmlShutdown() { return success; }
 const char* nvmlErrorString(Result result) {
@@ -112,6 +121,7 @@ Result nvmlDeviceGetHandleByIndex_v2(unsigned index, Device** device) {
     ::pause();
   }
   if (has_fault("lost " + std::to_string(index))) return lost;
+  if (has_fault("denied " + std::to_string(index))) return no_permission;
   return index < gpus.size() ? put(&gpus[index], device) : invalid;
 }
 Result nvmlDeviceGetHandleByUUID(const char* uuid, Device** device) {
@@ -151,6 +161,7 @@ Result nvmlDeviceGetMaxMigDeviceCount(Device* /*device*/, unsigned* count) {
   return put(7U, count);
 }
 Result nvmlDeviceGetMigDeviceHandleByIndex(Device* device, unsigned index, Device** found) {
+  if (has_fault("mig-error")) return unknown;
   for (Device& mig : migs)
     if (mig.parent == device && mig.index == index) return put(&mig, found);
   return not_found;

@@ -161,7 +161,7 @@ TEST_CASE("a hook that runs alone reads no annotation, and never adds to an inje
 TEST_CASE("a line of a broken config that names a source of requests still counts") {
   const auto is_refused = [](const std::string& text, const Container& container) {
     return planner::ask_at_runtime(container, config::parse_config({{"c.toml", text}}))
-        .config_fault.has_value();
+        .fault.has_value();
   };
   CHECK(is_refused("swarm-resource = 'SWARM", {{{"SWARM", "0"}}}));
   CHECK(is_refused("swarm-resource = 'A' 'B'", {{{"A", "0"}}}));

@@ -2,8 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/child.hpp"
 #include "common/json.hpp"
 #include "common/log.hpp"
+#include "common/shell.hpp"
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
@@ -22,13 +24,30 @@ TEST_CASE("untrusted text is shown escaped and cut short") {
   CHECK(printable(repeat("x", 100000)).size() < 600);
 }
 
+TEST_CASE("an error is one line of text, even if its author forgot printable()") {
+  const Error error{"a\nb \x1b[2J \xff caf\u00e9", Remedy{"c\rd"}};
+  CHECK(std::string{error.what()} == "a\\nb \\x1b[2J \\xff caf\u00e9; c\\rd");
+  CHECK(Line{error.what()}.str() == error.what());
+}
+
+TEST_CASE("a shell gets back the very words of a ShellLine") {
+  for (const std::string word : {"plain", "", "a b", "$(echo a)", "`echo a`", "it's", "a\\n",
+                                 "a\nb", "\xff!", "~", "*", "#"}) {
+    const ShellLine line{{"printf", "[%s]", word}};
+    CAPTURE(line.str());
+    CHECK(line.str().find_first_of("`\n") == std::string::npos);
+    CHECK(run_program({"/bin/bash", {"-c", line.str()}, {}, std::chrono::seconds{30}}).output ==
+          "[" + word + "]");
+  }
+}
+
 TEST_CASE("a log line stays one line in every format") {
   const std::string message = "a\"b\nlevel=error \xff";
   for (const auto format : {log::Format::text, log::Format::json, log::Format::plain}) {
     const std::string line =
         log::format_line({log::Sink::Kind::file, "name", format}, log::Level::warning, message);
     CHECK(line.find('\n') == line.size() - 1);
-    if (format == log::Format::json) CHECK(Json::parse(line)["msg"] == "a\"b\nlevel=error \uFFFD");
+    if (format == log::Format::json) CHECK(Json::parse(line)["msg"] == R"(a"b\nlevel=error \xff)");
   }
 }
 

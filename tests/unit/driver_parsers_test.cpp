@@ -1,3 +1,5 @@
+// The driver's formats follow nv-procfs.c, nv-caps.c and utils.mk of open-gpu-kernel-modules
+// 580.142.
 #include "driver/nvml/report.hpp"
 #include "driver/procfs.hpp"
 #include "driver/tegra/tegra.hpp"
@@ -51,8 +53,8 @@ TEST_CASE("fields are cut at the first colon and trimmed") {
     Fields fields;
   };
   const Case cases[] = {
-      {"Model: \t\t NVIDIA T4\nGPU Excluded:\t No\n",
-       {{"Model", "NVIDIA T4"}, {"GPU Excluded", "No"}}},
+      {"Model: \t\t Tesla T4\nGPU Excluded:\t No\n",
+       {{"Model", "Tesla T4"}, {"GPU Excluded", "No"}}},
       {"Bus Location: \t 0000:07:00.0", {{"Bus Location", "0000:07:00.0"}}},
       {"no colon\n\nEmpty:\n", {{"Empty", ""}}},
       {"", {}},

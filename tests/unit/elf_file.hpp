@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace nvshim {
 
@@ -13,10 +14,19 @@ std::string bytes_of(const Value& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
+// These are the contents of .note.cuda.fwd_compatibility in NVIDIA's libcuda.so.575.57.08, and in
+// Orin's libcuda.so.1.1 of CUDA 13.2, as nvidia-container-toolkit's testdata/compat keeps them at
+// commit d34b3046. In the libraries, NUL bytes follow.
+inline constexpr std::string_view note_of_575 =
+    R"({"format":1,"CUDA version":"12.9","driver":[535,550,560,565,570,575],)"
+    R"("device":[1,2,7,8,9,10,11,12,13,14]})";
+inline constexpr std::string_view note_of_orin = R"({"format":1,"CUDA version":"13.2"})";
+
 struct TestLibrary {
   std::string soname;
   std::uint16_t machine = EM_X86_64;
   std::string compat_note;
+  std::size_t note_overrun = 0;  // The note claims this many bytes more than it has.
 };
 
 // The layout is: header, two segments, three sections, dynamic table, strings, note.
@@ -28,7 +38,9 @@ inline std::string elf_file(const TestLibrary& library) {
   const std::string note =
       library.compat_note.empty()
           ? ""
-          : bytes_of(Elf64_Nhdr{19, static_cast<Elf64_Word>(library.compat_note.size()), 1}) +
+          : bytes_of(Elf64_Nhdr{
+                19, static_cast<Elf64_Word>(library.compat_note.size() + library.note_overrun),
+                0}) +
                 std::string{"NVIDIA Corporation\0\0", 20} + library.compat_note;
 
   const Elf64_Ehdr header{.e_ident = {0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},

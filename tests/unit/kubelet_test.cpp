@@ -8,18 +8,23 @@ using planner::PodIdentity;
 
 namespace {
 
+// These keys are in internal/cri/annotations of containerd v2.1.0.
 oci::StringMap by_containerd(const std::string& uid, const std::string& type = "container") {
   return {{"io.kubernetes.cri.sandbox-uid", uid},
           {"io.kubernetes.cri.container-name", "main"},
           {"io.kubernetes.cri.container-type", type}};
 }
 
+// CRI-O v1.34.0 copies the first two from the kubelet's labels, in internal/factory/container, and
+// defines the third in pkg/annotations/internal.go.
 oci::StringMap by_crio(const std::string& uid) {
   return {{"io.kubernetes.pod.uid", uid},
           {"io.kubernetes.container.name", "main"},
           {"io.kubernetes.cri-o.ContainerType", "container"}};
 }
 
+// The layout follows pkg/kubelet/cm/devicemanager/checkpoint of Kubernetes: checkpoint.go at commit
+// 11626e98 for ids by NUMA node, and checkpointv1.go at 2b02db1b for the plain list of up to 1.19.
 std::string checkpoint(const std::string& ids, const std::string& resource = "nvidia.com/gpu") {
   return fmt::format(R"({{"Data":{{"PodDeviceEntries":[
     {{"PodUID":"p","ContainerName":"side","ResourceName":"nvidia.com/gpu","DeviceIDs":["GPU-z"]}},
@@ -44,6 +49,7 @@ TEST_CASE("a pod cannot take another's identity") {
           .has_value());
 }
 
+// A replica's "::N" and the "mig-" resources come from internal/rm of k8s-device-plugin v0.20.0.
 TEST_CASE("the checkpoint's forms") {
   const auto ids = [](const std::string& text) {
     return join(survey::parse_allocation(text, {"p", "main"}));

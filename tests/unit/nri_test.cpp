@@ -13,6 +13,8 @@ namespace {
 using namespace std::string_literals;
 
 // These spell the wire formats again, so that a wrong number in the plugin is not matched here.
+// They follow pkg/api/api.proto and pkg/net/multiplex of containerd/nri v0.12.1, and channel.go and
+// request.proto of containerd/ttrpc v1.2.7.
 std::string big_endian(std::size_t number) {
   return {char(number >> 24), char(number >> 16), char(number >> 8), char(number)};
 }
@@ -56,6 +58,8 @@ std::string failure_after(const std::string& bytes,
   return failure.get();
 }
 
+// The key is that of the NRI plugin in nvidia-container-toolkit v1.20.0, and the order is that of
+// pkg/plugin/annotations.go in containerd/nri v0.12.1.
 TEST_CASE("NRI: the most specific annotation names the devices") {
   struct Case {
     std::string why;
@@ -186,6 +190,8 @@ TEST_CASE("NRI: a failure is fatal only before the first registration") {
   check_has(error_of([] { serve({.socket = repeat("/x", 60)}, Fd{}); }), "correct NRI_SOCKET");
 }
 
+// An engine injects them once it calls WithCDIDeviceInjector. That call is in containerd v1.7.30
+// and v2.1.0 but not v1.7.29 or v2.0.11, and in CRI-O v1.34.0 but not v1.33.13.
 TEST_CASE("NRI: engines that would ignore our devices are recognised") {
   for (const char* version : {"1.7.24~ds1", "v1.7.29", "v2.0.11", "2.0.0-rc.1"})
     CHECK(ignores_cdi_devices("containerd", version));

@@ -25,6 +25,7 @@ std::string verdict(const Strings& expressions, const Facts& facts) {
 
 }  // namespace
 
+// The grammar and the verdicts follow src/cli/dsl.c of libnvidia-container at commit 5823754b.
 TEST_CASE("requirement expressions") {
   struct Case {
     std::string why, verdict;
@@ -74,6 +75,8 @@ TEST_CASE("requirement expressions") {
     }
 }
 
+// The rules follow src/cli/configure.c of libnvidia-container at commit 09df17a2. The image's
+// expression is a part of NVIDIA_REQUIRE_CUDA in the CUDA 12.8 images.
 TEST_CASE("every GPU must meet every expression") {
   const std::string image =
       "cuda>=12.8 brand=grid,driver>=550,driver<551 brand=tesla,driver>=550,driver<551";
@@ -118,6 +121,8 @@ TEST_CASE("NVML is not asked for the CUDA version unless a term needs it") {
   CHECK(verdict({"cuda>=12"}, facts) == "asked");
 }
 
+// This test and the next follow internal/config/image/cuda_image.go of nvidia-container-toolkit
+// v1.20.0.
 TEST_CASE("a container's requirements") {
   struct Case {
     std::string why;

@@ -1,0 +1,28 @@
+// The commands that our messages ask people to run.
+#pragma once
+
+#include "common/text.hpp"
+
+namespace nvshim {
+
+// One line that can be pasted into a shell. It is built from words, each of which it quotes, so no
+// path or name in it can be expanded or run.
+class ShellLine {
+ public:
+  ShellLine() = default;
+  explicit ShellLine(const Strings& words);
+  // Returns advice that is no command, as a comment.
+  static ShellLine comment(const Line& advice);
+
+  // Returns both commands, joined by &&. Either may be empty.
+  ShellLine then(const ShellLine& next) const;
+
+  const std::string& str() const { return text_; }
+  // This is how a command stands in a sentence. It holds no backtick of its own.
+  std::string in_backticks() const { return "`" + text_ + "`"; }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace nvshim

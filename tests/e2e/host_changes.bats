@@ -1,0 +1,269 @@
+# A request yields the GPU that it names, on the host as it is now.
+source "$BATS_TEST_DIRNAME/helpers.bash"
+
+SPEC=/etc/cdi/nvidia.yaml
+
+setup() {
+  set_up_node
+  add_loader rootfs debian
+  cp config.json /run/original.json
+}
+
+generate() { nvidia-ctk --quiet cdi generate --output $SPEC "$@"; }
+# Usage: gives ID ACCESS
+gives() { asking "NVIDIA_VISIBLE_DEVICES=$1" && in_container gpu-access && prints "$2"; }
+refuses() { asking "NVIDIA_VISIBLE_DEVICES=$1" && in_container true && fails_with "$2"; }
+# Usage: edit_gpus SED_SCRIPT
+edit_gpus() { sed -E "$1" /run/sim/gpus | sim_set_gpus; }
+swap_minors_of_gpus_0_and_1() { edit_gpus '1s/^2/0/; 2s/^0/2/'; }
+doctor_says() {
+  has "$(nvidia-ctk doctor --json | jq -r --arg check "$1" '.[] | select(.check == $check) | .status + " " + .message')" "$2"
+}
+
+# bats test_tags=quick
+@test "an answer of NVML's that lacks a GPU holds only for the start that got it" {
+  fault "hidden 0"
+  gives 0 "$ONLY_GPU_1"
+  has "$stderr" "NVML hides $(gpu_uuid 0)"
+  refuses "$(gpu_uuid 0)" "NVML hides $(gpu_uuid 0)"
+  doctor_says driver.gpus "warning the kernel lists $(gpu_uuid 0), which NVML hides"
+  fault "denied 0"
+  refuses 0 "GPU 0 cannot be used: this process may not open it"
+  fault ""
+  gives 0 "$ONLY_GPU_0"
+  gives all "$ALL_GPUS"
+}
+
+@test "the saved answer is held against the kernel's list at each use, and a warm start loads no NVML" {
+  gives 0 "$ONLY_GPU_0"
+  generate
+  : >/run/sim/nvml-calls
+  for way in $EVERY_WAY; do
+    asking NVIDIA_VISIBLE_DEVICES=0
+    by_way "$way" gpu-access
+    prints "$ONLY_GPU_0"
+  done
+  equals "$(nvml_calls)" 0
+
+  use_mode jit-cdi
+  swap_minors_of_gpus_0_and_1
+  gives 0 "$ONLY_GPU_1"
+  edit_gpus s/GPU-aaaaaaaa/GPU-ffffffff/
+  refuses "$(gpu_uuid 0)" "unknown device"
+  gives GPU-ffffffff-0000-4000-8000-000000000000 "$ONLY_GPU_1"
+}
+
+@test "NVML is asked again before a device is called unknown" {
+  # rm_get_gpu_uuid in open-gpu-kernel-modules 580.142 prints this for a GPU that was never opened.
+  sed -i 's/GPU-a.*/GPU-????????-????-????-????-????????????/' "$PROC/gpus/0000:07:00.0/information"
+  gives 0 "$ONLY_GPU_0"
+  sed -i s/GPU-aaaaaaaa/GPU-ffffffff/ /run/sim/gpus
+  gives GPU-ffffffff-0000-4000-8000-000000000000 "$ONLY_GPU_0"
+}
+
+@test "cold starts share one load of NVML" {
+  fault slow
+  seq 16 | xargs -P 16 -I {} nvidia-container-cli list --device 0 >/run/listed
+  equals "$(grep -cx /dev/nvidia2 /run/listed) $(nvml_calls)" "16 1"
+}
+
+@test "a GPU whose procfs file blocks is waited for once, and holds up no other" {
+  generate
+  information=$PROC/gpus/0000:0f:00.0/information
+  mv "$information" /run/information
+  mkfifo "$information"
+  gives 0 "$ONLY_GPU_0"
+
+  for mode in jit-cdi cdi legacy; do
+    use_mode $mode
+    asking NVIDIA_VISIBLE_DEVICES=0
+    strace -f -o /run/trace -e trace=openat nvidia-container-runtime run test
+    equals "$(grep -c 0f:00.0/information /run/trace)" 0
+  done
+  use_mode jit-cdi
+  refuses 1 "GPU 1 cannot be used: the kernel's driver does not answer for it"
+  gives all "EPERM ENXIO ENXIO ENXIO"
+
+  mv /run/information "$information"
+  touch -d '2 minutes ago' /run/nvshim/*
+  gives 1 "$ONLY_GPU_1"
+}
+
+@test "a start reads each GPU's procfs file once" {
+  gives 0 "$ONLY_GPU_0"
+  asking NVIDIA_VISIBLE_DEVICES=all
+  strace -f -o /run/trace -e trace=openat nvidia-container-runtime run test
+  equals "$(grep -c 07:00.0/information /run/trace)" 1
+}
+
+@test "an error while NVML lists MIG devices is reported" {
+  sim_mig
+  fault mig-error
+  refuses 3:0 "NVML cannot list the MIG devices of GPU 3: Unknown Error"
+  doctor_says driver.gpus "error NVML cannot list the MIG devices of GPU 3"
+  run -0 nvidia-ctk cdi generate --output $SPEC
+  has "$output" "NVML cannot list the MIG devices of GPU 3"
+}
+
+# go-nvlib's pkg/nvlib/device/api.go skips "DGX Display" and "NVIDIA DGX Display".
+@test "a display adapter is no part of all" {
+  edit_gpus 's/GeForce RTX 3090/DGX Display/'
+  gives all "ENXIO ENXIO ENXIO EPERM"
+  generate
+  gives nvidia.com/gpu=all "ENXIO ENXIO ENXIO EPERM"
+}
+
+# The rules are those of nvidia-modprobe's modprobe-utils/nvidia-modprobe-utils.c.
+@test "the modeset and uvm nodes follow the driver's own rules" {
+  sim_edit_devices '/^195 nvidia./d; s/^195 nvidia$/195 nvidia-frontend/'
+  rm /dev/nvidia-modeset
+  nvidia-ctk system create-device-nodes --control-devices
+  equals "$(stat -c %t:%T /dev/nvidia-modeset)" c3:fe
+
+  sed -i 's/ModifyDeviceFiles: 1/ModifyDeviceFiles: 0/' "$PROC/params"
+  rm /dev/nvidia-uvm
+  gives 0 "$ONLY_GPU_0"
+  [[ -c /dev/nvidia-uvm ]]
+
+  rm /dev/nvidia-uvm
+  configure 'nvidia-container-cli.load-kmods = false'
+  refuses 0 "/dev/nvidia-uvm is missing"
+  asking NVIDIA_VISIBLE_DEVICES=0 NVIDIA_DRIVER_CAPABILITIES=utility
+  in_container gpu-access
+  prints "$ONLY_GPU_0"
+}
+
+# bats test_tags=quick
+@test "a spec file's names follow their GPUs to other minors" {
+  use_mode cdi
+  for strategies in index,uuid index type-index uuid; do
+    sim_gpus | sim_set_gpus
+    generate --device-name-strategy $strategies
+    swap_minors_of_gpus_0_and_1
+    name=0
+    [[ $strategies == type-index ]] && name=gpu0
+    [[ $strategies == uuid ]] && name=$(gpu_uuid 0)
+    gives "$name" "$ONLY_GPU_1"
+    has "$stderr" "$SPEC gives $(gpu_uuid 0) the node /dev/nvidia2, but it now has /dev/nvidia0"
+    doctor_says cdi.stale "$SPEC gives GPU-"
+    gives all "$ALL_GPUS"
+  done
+  asking "NVIDIA_VISIBLE_DEVICES=$name"
+  with_hook
+  without_shim gpu-access
+  prints "$ONLY_GPU_1"
+}
+
+@test "a name that no longer means one GPU is refused, with the spec file's name" {
+  use_mode cdi
+  sim_mig
+  generate
+  edit_gpus '1s/07:00/0f:00/; 2s/0f:00/07:00/'
+  refuses 0 "CDI spec $SPEC: device error: GPU 0 was $(gpu_uuid 0), and is now $(gpu_uuid 1)"
+  gives "$(gpu_uuid 0)" "$ONLY_GPU_0"
+
+  sim_gpus | sed s/GPU-aaaaaaaa/GPU-ffffffff/ | sim_set_gpus
+  refuses "$(gpu_uuid 0)" "CDI spec $SPEC: device error: $(gpu_uuid 0): unknown device"
+  gives 1 "$ONLY_GPU_1"
+
+  sim_gpus | sed '2s/^0/1/; 4s/^1/0/' | sim_set_gpus
+  refuses MIG-eeeeeeee-0000-5000-8000-000000000001 "CDI spec $SPEC: device error: the GPU of the MIG device"
+}
+
+@test "a number in a spec that was written by hand is only a name" {
+  echo '{cdiVersion: 0.5.0, kind: nvidia.com/gpu,
+    devices: [{name: "0", containerEdits: {deviceNodes: [{path: /dev/nvidia0}]}}]}' >$SPEC
+  gives nvidia.com/gpu=0 "$ONLY_GPU_1"
+  equals "$stderr" ""
+}
+
+@test "a GPU that an engine took from a stale spec file is refused, and not joined by the right one" {
+  use_mode cdi
+  generate
+  gives 0 "$ONLY_GPU_0"
+  # This is the bundle as an engine's own injection leaves it.
+  spec '.hooks[][].env = ["NVIDIA_CTK_DEBUG=false"] | .annotations["cdi.k8s.io/a"] = "nvidia.com/gpu=0"'
+  swap_minors_of_gpus_0_and_1
+  in_container true
+  fails_with "the container was given /dev/nvidia2 from $SPEC, and that is now another GPU's node"
+}
+
+# GPU 0 gets the DRM numbers 2 and 130, and those that it had go to GPU 1.
+move_drm_nodes() {
+  mv /sys/bus/pci/devices/0000:{07,0f}:00.0
+  mkdir -p /sys/bus/pci/devices/0000:07:00.0/drm/{card2,renderD130}
+  mknod -m 666 /dev/dri/card2 c 226 2
+  mknod -m 666 /dev/dri/renderD130 c 226 130
+}
+
+@test "a spec file's DRM nodes follow their GPU" {
+  sim_drm
+  generate
+  move_drm_nodes
+  asking NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=0
+  in_container 'ls /dev/dri; readlink /dev/dri/by-path/*-render'
+  prints $'by-path\ncard2\nrenderD130\n../renderD130'
+  doctor_says cdi.stale "$SPEC names DRM nodes that its GPUs no longer have"
+}
+
+@test "a spec file follows a library with a version of its own, and a new major of nvidia-uvm" {
+  generate
+  mv "$LIBDIR"/libnvidia-egl-gbm.so.1.1.{1,2}
+  ln -sf libnvidia-egl-gbm.so.1.1.2 "$LIBDIR/libnvidia-egl-gbm.so.1"
+  # The host's node is as old as the file.
+  sim_edit_devices s/508/509/
+  doctor_says cdi.stale "libnvidia-egl-gbm.so.1.1.1, which has been replaced"
+  asking NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=0
+  in_container 'load-library libnvidia-egl-gbm.so.1; stat -c %t /dev/nvidia-uvm'
+  prints "$LIBDIR/libnvidia-egl-gbm.so.1.1.2"$'\n1fd'
+
+  rm "$LIBDIR"/libnvidia-egl-gbm.so.*
+  refuses nvidia.com/gpu=0 "CDI spec $SPEC: the mount source $LIBDIR/libnvidia-egl-gbm.so.1.1.1 does not exist"
+}
+
+@test "a reused bundle gets the new major of nvidia-uvm, and loses the old one" {
+  install -D /dev/null /run/nvidia-persistenced/socket
+  gives 0 "$ONLY_GPU_0"
+  rm /run/nvidia-persistenced/socket
+  sim_edit_devices 's/508 nvidia-uvm/508 other\n509 nvidia-uvm/'
+  in_container 'stat -c %t /dev/nvidia-uvm; mknod /dev/old c 508 0 2>&-; cat /dev/old 2>&1 | grep -c "No such device" || true'
+  prints $'1fd\n0'
+  has "$stderr" "config.json gives /dev/nvidia-uvm the major 508, but it now has 509"
+  has "$stderr" "socket, which is gone"
+  spec_says '[.linux.resources.devices[].major] | index(508) == null'
+
+  sim_edit_devices '/nvidia-uvm/d; s/508 other/509 other/'
+  in_container true
+  fails_with "config.json: device error: /dev/nvidia-uvm has the major 509, which is now that of other"
+}
+
+@test "a reused bundle is refused when its GPU, its DRM nodes or its libraries have changed" {
+  sim_drm
+  generate
+  for id in 0 nvidia.com/gpu=0; do
+    gives $id "$ONLY_GPU_0"
+    swap_minors_of_gpus_0_and_1
+    in_container true
+    fails_with "$BUNDLE/config.json: device error: /dev/nvidia2 is no longer $(gpu_uuid 0)"
+    sim_gpus | sim_set_gpus
+  done
+
+  sim_loaded_version 570.1.2
+  in_container true
+  fails_with "but driver 570.1.2 is loaded"
+  sim_loaded_version "$DRIVER_VERSION"
+  rm "$LIBDIR"/libnvidia-egl-gbm.so.*
+  in_container true
+  fails_with "config.json: the container was given $LIBDIR/libnvidia-egl-gbm.so.1.1.1, which no longer exists"
+  move_drm_nodes
+  in_container true
+  fails_with "config.json: device error: /dev/dri/card1 no longer belongs to the GPU at 0000:07:00.0"
+}
+
+@test "a spec file whose name ends in capitals is skipped, and the error and doctor say so" {
+  generate --output /etc/cdi/nvidia.json
+  mv /etc/cdi/nvidia.{json,JSON}
+  refuses nvidia.com/gpu=0 "/etc/cdi/nvidia.JSON is not read until it ends in"
+  bash -ec "$(nvidia-ctk doctor --json | jq -r '.[] | select(.check == "cdi.rejected").remedy')"
+  gives nvidia.com/gpu=0 "$ONLY_GPU_0"
+}
