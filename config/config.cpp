@@ -18,6 +18,14 @@ std::string place_of(const ConfigKey& key) {
   return key.table.empty() ? "above the first table" : fmt::format("under [{}]", key.table);
 }
 
+// People write False and TRUE, as in other languages.
+std::string with_truth_in_small_letters(std::string_view statement) {
+  const auto [key, value] = cut(statement, "=").value_or(std::pair{"", ""});
+  const std::string word = lowercase(trim(value.substr(0, value.find('#'))));
+  return word == "true" || word == "false" ? fmt::format("{}= {}\n", key, word)
+                                           : std::string{statement};
+}
+
 // Returns the statements of an invalid file that are valid on their own. The lines of the others go
 // to `unreadable`.
 Settings salvage(std::string_view text, Strings& unreadable) {
@@ -38,7 +46,8 @@ Settings salvage(std::string_view text, Strings& unreadable) {
     if (table == broken_header && trim(line).starts_with("annotation-prefixes"))
       table = "[nvidia-container-runtime.modes.cdi]\n";
     const auto parse = [&](std::string_view statement) {
-      return parse_toml_settings(fmt::format("{}{}", table, statement));
+      return parse_toml_settings(
+          fmt::format("{}{}", table, with_truth_in_small_letters(statement)));
     };
     std::string_view statement = line;
     auto parsed = parse(statement);
@@ -75,16 +84,44 @@ std::optional<Strings> attempted_value(std::string line, std::string_view key) {
   return split_list(line.substr(at + key.size()));
 }
 
+// Says why the statements of an invalid file leave its meaning open, if they do. A repeated table,
+// a key that is repeated with one value, and a capital in true or false do not.
+std::optional<TomlError> find_ambiguity(const TomlError& error, std::string_view text,
+                                        const Settings& settings, const Strings& unreadable) {
+  if (!unreadable.empty()) {
+    const auto lines = split(text, '\n');
+    const auto assignment =
+        error.line - 1 < lines.size() ? cut(lines[error.line - 1], "=") : std::nullopt;
+    if (!assignment || !parse_toml_key(assignment->first)) return error;
+    return TomlError{error.line, fmt::format("{}, at the key {}", error.cause,
+                                             printable(trim(assignment->first)))};
+  }
+  std::map<std::string, const TomlSetting*> first_settings;
+  for (const TomlSetting& setting : settings) {
+    const TomlSetting& first =
+        *first_settings.emplace(lowercase(join(setting.key, ".")), &setting).first->second;
+    if (first.value != setting.value)
+      return TomlError{setting.line, fmt::format("{} has another value on line {}",
+                                                 printable(setting.key.back()), first.line)};
+  }
+  return std::nullopt;
+}
+
 class Loader {
  public:
   void read(const ConfigFile& file) {
     auto parsed = parse_toml_settings(file.text);
     const auto* error = std::get_if<TomlError>(&parsed);
-    if (error)
-      fail(Error{fmt::format("{}:{}: {}", printable(file.path), error->line, error->cause)});
     Strings unreadable;
     const Settings settings =
         error ? salvage(without_bom(file.text), unreadable) : std::get<Settings>(std::move(parsed));
+    const auto fault =
+        error ? find_ambiguity(*error, without_bom(file.text), settings, unreadable) : std::nullopt;
+    if (fault)
+      fail(Error{fmt::format("{}:{}: {}", printable(file.path), fault->line, fault->cause)});
+    else if (error)
+      warn(fmt::format("{}:{}: {}; the meaning is clear, but other programs will refuse the file",
+                       printable(file.path), error->line, error->cause));
 
     std::vector<TomlValue> runtimes_values;
     bool runtimes_in_doubt = contains(file.text, '\0');
@@ -103,7 +140,7 @@ class Loader {
       if (key && understood && runtimes_values.size() < 2)
         append_new(runtimes_values, setting.value);
       // In a broken file, a stray `runtimes` may only have lost its table's header.
-      if (!understood || (!key && error)) runtimes_in_doubt = true;
+      if (!understood || (!key && fault)) runtimes_in_doubt = true;
     }
     if (runtimes_in_doubt || !runtimes_values.empty())
       loaded_.runtimes_certain = !runtimes_in_doubt && runtimes_values.size() == 1;
@@ -194,6 +231,16 @@ std::string default_config_path() {
       return path;
   const std::string home = environment_variable("XDG_CONFIG_HOME");
   return join_path(home.empty() ? "/etc" : home, "nvidia-container-runtime/config.toml");
+}
+
+Strings spec_folders(const Config& config) {
+  Strings folders = config.spec_dirs;
+  if (folders != Config{}.spec_dirs || !is_rootless()) return folders;
+  std::string config_home = environment_variable("XDG_CONFIG_HOME");
+  if (config_home.empty()) config_home = join_path(environment_variable("HOME"), ".config");
+  for (const std::string& parent : {config_home, environment_variable("XDG_RUNTIME_DIR")})
+    if (parent.starts_with('/')) append_new(folders, join_path(parent, "cdi"));
+  return folders;
 }
 
 LoadedConfig load_config(const std::string& path) {

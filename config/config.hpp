@@ -65,6 +65,7 @@ struct Config {
   // [nvshim], which upstream ignores
   Strings library_search_paths;
   bool enforce_requirements = false;
+  Strings required_sockets;
   bool forward_without_driver = false;
   bool require_kubelet_allocation = false;
   std::string kubelet_checkpoint = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint";
@@ -96,6 +97,10 @@ std::string default_config_path();
 LoadedConfig load_config(const std::string& path);
 // A later file overrides an earlier one, key by key.
 LoadedConfig parse_config(const std::vector<ConfigFile>& files);
+
+// Returns the folders that hold CDI specs. Unless the config chooses others, a rootless caller also
+// has its own two, as under rootless Docker.
+Strings spec_folders(const Config& config);
 
 // Returns the path of the first usable entry of `runtimes`. It does not guess when a broken config
 // leaves that setting in doubt: runc cannot manage crun's containers, nor crun runc's.

@@ -79,6 +79,7 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {own, "library-search-paths", &Config::library_search_paths},
     security(own, "enforce-requirements", &Config::enforce_requirements, true),
     security(own, "require-kubelet-allocation", &Config::require_kubelet_allocation, true),
+    {own, "required-sockets", &Config::required_sockets},
     {own, "forward-without-driver", &Config::forward_without_driver},
     {own, "kubelet-checkpoint", &Config::kubelet_checkpoint},
 });

@@ -117,6 +117,31 @@ bool is_loader_configuration(std::string_view container_path) {
          });
 }
 
+Files find_sockets(const Options& options) {
+  const ConfinedRoot root{options.on_host("/")};
+  Files files;
+  const auto add = [&](const std::string& path, Capabilities needed_for) {
+    files.push_back({.role = Role::socket,
+                     .real_path = path,
+                     .container_path = path,
+                     .needed_for = needed_for,
+                     .host_path = options.on_host(path)});
+  };
+  for (const Wanted& socket : sockets)
+    for (const char* folder : {"/run", "/var/run"})
+      if (const std::string path = join_path(folder, socket.name); root.has(path)) {
+        add(root.real_path(path).value_or(path), socket.needed_for);
+        break;
+      }
+  // Anyone can write to /tmp, so only a real folder that no other user could swap is mounted.
+  const struct stat pipes = stat_of(open_entry(root.find("/tmp"), "nvidia-mps"));
+  if (S_ISDIR(pipes.st_mode) && (pipes.st_uid == 0 || pipes.st_uid == ::geteuid())) {
+    add(root.real_path("/tmp/nvidia-mps").value_or("/tmp/nvidia-mps"), cuda);
+    files.back().container_path = "/tmp/nvidia-mps";
+  }
+  return files;
+}
+
 Installation find_installation(const Options& options, const std::string& version) {
   const ConfinedRoot root{options.on_host("/")};
   Files files = find_libraries(root, options, version);
@@ -126,11 +151,10 @@ Installation find_installation(const Options& options, const std::string& versio
     for (const std::string& folder : folders) {
       const std::string path = join_path(folder, wanted.name);
       const auto status = root.status(path);
-      if (!status || (role != Role::socket && !S_ISREG(status->st_mode))) continue;
+      if (!status || !S_ISREG(status->st_mode)) continue;
       const std::string real = root.real_path(path).value_or(path);
-      const std::string usual = role == Role::socket ? real : path;
       return files.push_back(
-          {role, real, container_folder.empty() ? usual : join_path(container_folder, wanted.name),
+          {role, real, container_folder.empty() ? path : join_path(container_folder, wanted.name),
            wanted.needed_for});
     }
   };
@@ -143,11 +167,7 @@ Installation find_installation(const Options& options, const std::string& versio
   std::erase_if(bin_folders, [&](const std::string& folder) { return !root.has(folder); });
   for (const Wanted& program : programs) take(Role::program, bin_folders, program, "/usr/bin");
 
-  for (const Wanted& socket : sockets) take(Role::socket, {"/run", "/var/run"}, socket);
-  // Anyone can write to /tmp, so only a real folder that no other user could swap is mounted.
-  const struct stat pipes = stat_of(open_entry(root.find("/tmp"), "nvidia-mps"));
-  if (S_ISDIR(pipes.st_mode) && (pipes.st_uid == 0 || pipes.st_uid == ::geteuid()))
-    take(Role::socket, {"/tmp"}, {"nvidia-mps", cuda}, "/tmp");
+  append(files, find_sockets(options));
 
   for (const std::string& base : firmware_folders()) {
     const std::string folder = fmt::format("{}/nvidia/{}", base, version);

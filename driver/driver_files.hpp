@@ -35,6 +35,8 @@ struct Installation {
 
 // If that version's libraries are not installed, the Error names the versions that are.
 Installation find_installation(const Options& options, const std::string& version);
+// Returns the sockets of the daemons that have been started, and MPS's folder.
+Files find_sockets(const Options& options);
 // Returns the libraries of that version, and the few that have versions of their own.
 Files find_libraries(const ConfinedRoot& root, const Options& options, const std::string& version);
 

@@ -19,9 +19,9 @@ struct Placed {
 };
 
 template <typename Test>
-Placed place_files(const Installation& driver, Test wanted) {
+Placed place_files(const Files& files, Test wanted) {
   Placed placed;
-  for (const File& file : driver.files) {
+  for (const File& file : files) {
     if (!wanted(file)) continue;
     cdi::Mount mount = read_only_mount(file.host_path, place_of(file));
     if (file.role == Role::socket)
@@ -121,7 +121,7 @@ std::vector<LibraryLink> links_of(const File& library) {
 cdi::Edits driver_edits(const Installation& driver, const EditSettings& settings,
                         OptionalParts parts) {
   const bool with_sockets = !contains(settings.feature_flags, "disable-ipc-discoverer");
-  Placed placed = place_files(driver, [&](const File& file) {
+  Placed placed = place_files(driver.files, [&](const File& file) {
     return (file.role != Role::graphics_support || parts.graphics) &&
            (file.role != Role::library32 || parts.libraries32) &&
            (file.role != Role::socket || with_sockets);
@@ -136,6 +136,8 @@ cdi::Edits driver_edits(const Installation& driver, const EditSettings& settings
       edits, settings, "enable-cuda-compat",
       parts.forward_compatibility ? Strings{"--host-driver-version=" + driver.version} : Strings{});
   add_library_folders(edits, settings, placed.library_folders);
+  if (with_sockets && !edits.hooks.empty())
+    edits.hooks.back().env.emplace_back(wants_sockets_variable);
   return std::move(edits);
 }
 
@@ -144,9 +146,8 @@ void add_isolation_hooks(cdi::Edits& edits, const EditSettings& settings) {
   add_hook(edits, settings, "update-application-profile");
 }
 
-cdi::Edits graphics_edits(const Installation& driver, const EditSettings& settings) {
-  Placed placed =
-      place_files(driver, [](const File& file) { return file.role == Role::graphics_support; });
+cdi::Edits edits_for_role(const Files& files, Role role, const EditSettings& settings) {
+  Placed placed = place_files(files, [&](const File& file) { return file.role == role; });
   add_links(placed.edits, settings, placed.links);
   if (!placed.library_folders.empty())
     add_library_folders(placed.edits, settings, placed.library_folders);

@@ -18,6 +18,9 @@ inline constexpr std::string_view steps_hook = "steps";
 inline constexpr std::string_view step_separator = "--then";
 // Our hooks get this one variable, so that they never inherit the container's.
 inline constexpr std::string_view hook_variable = "NVIDIA_CTK_DEBUG=false";
+// A generated spec gives one of its hooks this variable if it is meant to have the daemons'
+// sockets. The runtime then adds those of the daemons that have started since.
+inline constexpr std::string_view wants_sockets_variable = "NVSHIM_SOCKETS=current";
 // This tells a runtime that comes later that the container has its GPUs.
 inline constexpr std::string_view void_assignment = "NVIDIA_VISIBLE_DEVICES=void";
 
@@ -50,8 +53,8 @@ struct OptionalParts {
 // Returns the mounts of the driver's files, with the hooks that make them usable, but no nodes.
 cdi::Edits driver_edits(const Installation& driver, const EditSettings& settings,
                         OptionalParts parts);
-// Returns the same for the graphics files alone, which the legacy hook does not place.
-cdi::Edits graphics_edits(const Installation& driver, const EditSettings& settings);
+// Returns the same for the files of one role alone.
+cdi::Edits edits_for_role(const Files& files, Role role, const EditSettings& settings);
 // Adds the hooks that keep the driver's libraries to the GPUs that the container has.
 void add_isolation_hooks(cdi::Edits& edits, const EditSettings& settings);
 

@@ -123,7 +123,10 @@ bool Host::ask_again(Doubt doubt) {
       nvml().is_old && std::ranges::any_of(nvml_->gpus, [](const Gpu& gpu) {
         return !gpu.fault.empty() && gpu.fault != silent_fault;
       });
-  if (has_asked_nvml_ || (doubt == Doubt::sick_gpu && !may_have_healed)) return has_woken;
+  const bool would_hang =
+      !nvml_->is_old && std::ranges::count(nvml_->gpus, stuck_fault, &Gpu::fault) > 0;
+  if (has_asked_nvml_ || would_hang || (doubt == Doubt::sick_gpu && !may_have_healed))
+    return has_woken;
   if (nvml_use_ == NvmlUse::only_saved) {
     cache().outcome.need = NvmlNeed::refresh;
     return has_woken;

@@ -13,8 +13,6 @@ namespace nvshim::driver {
 namespace {
 
 constexpr std::time_t seconds_until_old = 60;
-// This is longer than the probe may take.
-constexpr std::chrono::seconds longest_turn{60};
 
 // Root shares one folder. Any other user has their own.
 Strings record_folders() {
@@ -102,8 +100,8 @@ NvmlTurn::NvmlTurn() {
 // Closing would not do, since a child that is stuck in the driver has a copy of the descriptor.
 NvmlTurn::~NvmlTurn() { ::flock(lock_.get(), LOCK_UN); }
 
-void NvmlTurn::wait() const {
-  if (is_anothers_ && lock_file(lock_, LOCK_SH, longest_turn)) ::flock(lock_.get(), LOCK_UN);
+void NvmlTurn::wait(std::chrono::seconds patience) const {
+  if (is_anothers_ && lock_file(lock_, LOCK_SH, patience)) ::flock(lock_.get(), LOCK_UN);
 }
 
 }  // namespace nvshim::driver

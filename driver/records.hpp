@@ -36,7 +36,7 @@ class NvmlTurn {
   bool is_anothers() const { return is_anothers_; }
   // Waits for the other start to finish. It does not take the turn: if that start's answer could
   // not be saved, those that waited ask side by side.
-  void wait() const;
+  void wait(std::chrono::seconds patience) const;
 
  private:
   Fd lock_;

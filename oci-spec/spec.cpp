@@ -70,6 +70,21 @@ User Spec::user() const {
           user["gid"].integer<std::uint32_t>().value_or(0)};
 }
 
+std::vector<std::uint32_t> Spec::additional_gids() const {
+  return field({"process", "user", "additionalGids"}).list([](const Field& gid) {
+    return gid.integer<std::uint32_t>().value_or(0);
+  });
+}
+
+std::vector<IdMapping> Spec::id_mappings(std::string_view key) const {
+  return field({"linux", key}).list([](const Field& range) {
+    const auto number = [&](std::string_view name) {
+      return range[name].integer<std::uint32_t>().value_or(0);
+    };
+    return IdMapping{number("containerID"), number("hostID"), number("size")};
+  });
+}
+
 std::string Spec::root_path() const { return field({"root", "path"}).string(); }
 bool Spec::root_is_read_only() const { return field({"root", "readonly"}).boolean(); }
 

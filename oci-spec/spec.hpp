@@ -56,6 +56,12 @@ struct DeviceRule {
   auto operator<=>(const DeviceRule&) const = default;
 };
 
+struct IdMapping {
+  std::uint32_t container_id = 0;
+  std::uint32_t host_id = 0;
+  std::uint32_t size = 0;
+};
+
 struct IntelRdt {
   std::string clos_id;
   std::string l3_cache_schema;
@@ -93,6 +99,9 @@ class Spec {
   StringMap annotations() const;
   Strings bounding_capabilities() const;
   User user() const;
+  std::vector<std::uint32_t> additional_gids() const;
+  std::vector<IdMapping> uid_mappings() const { return id_mappings("uidMappings"); }
+  std::vector<IdMapping> gid_mappings() const { return id_mappings("gidMappings"); }
   std::string root_path() const;
   bool root_is_read_only() const;
   std::string rootfs_propagation() const;
@@ -117,6 +126,7 @@ class Spec {
   void remove_mounts(const std::function<bool(const Mount&)>& unwanted);
   void remove_device_rules(const std::function<bool(const DeviceRule&)>& unwanted);
   void add_gids(const std::vector<std::uint32_t>& gids);
+  void set_annotation(const std::string& key, const std::string& value);
   void set_net_device(const std::string& host_interface, const std::string& name);
   void set_intel_rdt(const IntelRdt& rdt);
 
@@ -125,6 +135,7 @@ class Spec {
   class Field;
 
   Field field(Path path) const;
+  std::vector<IdMapping> id_mappings(std::string_view key) const;
   // Returns the value at `path`, creating it if need be, and marks the spec as modified.
   Json& edit(Path path);
 

@@ -258,12 +258,14 @@ void Spec::remove_device_rules(const std::function<bool(const DeviceRule&)>& unw
 }
 
 void Spec::add_gids(const std::vector<std::uint32_t>& gids) {
-  const auto listed = field({"process", "user", "additionalGids"}).list([](const Field& gid) {
-    return gid.integer<std::uint32_t>().value_or(0);
-  });
+  const std::vector<std::uint32_t> listed = additional_gids();
   std::set<std::uint32_t> present(listed.begin(), listed.end());
   for (const std::uint32_t gid : gids)
     if (present.insert(gid).second) edit({"process", "user", "additionalGids"}).push_back(gid);
+}
+
+void Spec::set_annotation(const std::string& key, const std::string& value) {
+  if (field({"annotations", key}).string() != value) edit({"annotations", key}) = value;
 }
 
 void Spec::set_net_device(const std::string& host_interface, const std::string& name) {

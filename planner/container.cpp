@@ -44,7 +44,11 @@ Container container_of(const oci::Spec& spec) {
           .spec_path = spec.origin(),
           .rootfs = root.empty() ? "" : path_from(parent_path(spec.origin()), root),
           .has_shared_root = spec.rootfs_propagation().ends_with("shared"),
-          .pids_limit = spec.pids_limit()};
+          .pids_limit = spec.pids_limit(),
+          .user = spec.user(),
+          .additional_gids = spec.additional_gids(),
+          .uid_mappings = spec.uid_mappings(),
+          .gid_mappings = spec.gid_mappings()};
 }
 
 bool mounts_driver_library(const oci::Mount& mount) {

@@ -17,6 +17,10 @@ struct Container {
   std::string rootfs;
   bool has_shared_root = false;  // Its mounts propagate to the host unless they say otherwise.
   std::optional<std::int64_t> pids_limit;
+  oci::User user;
+  std::vector<std::uint32_t> additional_gids;
+  std::vector<oci::IdMapping> uid_mappings;  // Both are empty without a user namespace.
+  std::vector<oci::IdMapping> gid_mappings;
 
   // An unset variable reads as empty.
   std::string_view variable(std::string_view name) const;

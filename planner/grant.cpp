@@ -124,8 +124,7 @@ void check_mode_can_serve(const Request& request, const Ask& ask, Mode mode) {
 }
 
 // A request that is allowed and cannot be met refuses the container.
-void grant_devices(Grant& grant, const Resolutions& allowed, const Ask& ask, const Survey& survey,
-                   const Config& config) {
+void grant_devices(Grant& grant, const Resolutions& allowed, const Ask& ask, const Survey& survey) {
   Requests unresolved;
   for (const Resolution& resolution : allowed) {
     grant.requests.push_back(resolution.request);
@@ -137,7 +136,7 @@ void grant_devices(Grant& grant, const Resolutions& allowed, const Ask& ask, con
                           [](const Request& request) { return request.name.kind != live_kind; }))
     for (const std::string& rejected : survey.spec_files.registry.rejected())
       grant.notes.warning("skipping a CDI spec: " + rejected);
-  if (!unresolved.empty()) throw unresolvable(unresolved, survey.spec_files, config.spec_dirs);
+  if (!unresolved.empty()) throw unresolvable(unresolved, survey.spec_files);
 
   std::set<const SpecPart*> seen;
   for (const Resolution& resolution : allowed) {
@@ -269,7 +268,10 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
   const bool by_hook = is_by_hook(ask, survey.mode);
   const Resolutions allowed =
       survey.allocation ? keep_allocated(ask, survey, grant.notes) : survey.resolutions;
-  grant_devices(grant, allowed, ask, survey, config);
+  grant_devices(grant, allowed, ask, survey);
+  const bool has_driver =
+      grant.includes_driver || std::ranges::any_of(grant.spec_parts, &SpecPart::is_nvidia);
+  if (has_driver && survey.socket_fault) throw Error{*survey.socket_fault};
   check_no_outdated_nodes(grant, ask.container);
   check_required_mounts(grant, survey, by_hook);
   if (grant.includes_driver && !survey.tegra) grant_driver_features(grant, ask, survey, by_hook);

@@ -11,9 +11,12 @@ inline constexpr std::string_view device_plugin_kind = "k8s.device-plugin.nvidia
 inline constexpr std::string_view live_kind = "runtime.nvidia.com/gpu";
 
 inline constexpr std::string_view visible_devices_variable = "NVIDIA_VISIBLE_DEVICES";
-// The runtime sets this for the first of NVIDIA's CDI hooks that it adds, as in "2=GPU-1234,0=...".
-// It says which GPU each minor was, so that a bundle that is used again can be checked.
+// The runtime records which GPU each minor was, and the MIG devices that were named, so that a
+// bundle that is used again can be checked. The record reads "2=GPU-1234,mig=MIG-5678". It is a
+// variable of the first of NVIDIA's hooks that the runtime adds, or an annotation if there is no
+// such hook.
 inline constexpr std::string_view gpu_record_prefix = "NVSHIM_GPUS=";
+inline constexpr const char* gpu_record_annotation = "nvshim.gpus";
 
 // Whether the vendor is nvidia.com or ends in .nvidia.com.
 bool is_nvidia_kind(std::string_view kind);

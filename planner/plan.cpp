@@ -1,5 +1,7 @@
 #include "planner/plan.hpp"
 
+#include "driver/nvml/selection.hpp"
+#include "planner/node_groups.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/prestart_entry.hpp"
 
@@ -171,7 +173,8 @@ void plan_for_hook(Plan& plan, const Ask& ask, const Survey& survey, const Grant
   }
   if ((grant.capabilities & capability::drawing) == 0) return;
   for (const LiveDevice& granted : grant.devices) plan.edits.append(granted.drm);
-  plan.edits.append(driver::graphics_edits(driver.installation, settings));
+  plan.edits.append(
+      driver::edits_for_role(driver.installation.files, Role::graphics_support, settings));
 }
 
 // The grant has refused the container if it cannot do without one of these.
@@ -186,15 +189,24 @@ void drop_blocked_mounts(Plan& plan, const Survey& survey) {
   });
 }
 
-void record_gpus(cdi::Edits& edits, const Survey& survey) {
+void record_gpus(Plan& plan, const Ask& ask, const Survey& survey, const Grant& grant) {
+  if (is_by_hook(ask, survey.mode) || is_injected(ask.container)) return;
   Strings pairs;
   for (const auto& [minor, uuid] : survey.gpu_uuids)
-    if (std::ranges::count(edits.device_nodes, fmt::format("/dev/nvidia{}", minor),
+    if (std::ranges::count(plan.edits.device_nodes, fmt::format("/dev/nvidia{}", minor),
                            &cdi::DeviceNode::path) > 0)
       pairs.push_back(fmt::format("{}={}", minor, uuid));
-  const auto hook = std::ranges::find_if(edits.hooks, is_nvidia_cdi_hook);
-  if (hook != edits.hooks.end() && !pairs.empty())
-    hook->env.push_back(std::string{gpu_record_prefix} + join(pairs, ","));
+  if (pairs.empty()) return;
+  const auto hook = std::ranges::find_if(plan.edits.hooks, is_nvidia_cdi_hook);
+  if (hook == plan.edits.hooks.end()) {
+    plan.annotations[gpu_record_annotation] = join(pairs, ",");
+    return;
+  }
+  for (const Request& request : grant.requests)
+    if (is_nvidia_kind(request.name.kind) && driver::is_mig_id(request.name.device) &&
+        !request.name.device.starts_with("mig"))
+      pairs.push_back("mig=" + request.name.device);
+  hook->env.push_back(std::string{gpu_record_prefix} + join(pairs, ","));
 }
 
 // createContainer hooks count toward the container's pids limit, and so do runc's own threads.
@@ -257,8 +269,9 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
   else if (grant.includes_driver)
     plan_discovered_edits(plan, grant, survey, config);
   drop_blocked_mounts(plan, survey);
+  plan_node_groups(plan, ask, survey, grant, config);
   if (ask.injector == Injector::runtime) respect_pids_limit(plan, ask.container, survey, config);
-  record_gpus(plan.edits, survey);
+  record_gpus(plan, ask, survey, grant);
   driver::restrict_creation(
       plan.host_nodes,
       {.any = config.load_kmods, .imex_channels = !config.disable_imex_channel_creation});

@@ -12,6 +12,7 @@ struct Plan {
   // These go into config.json.
   cdi::Edits edits;
   std::vector<oci::DeviceRule> device_rules;  // They allow the nodes that come by a mount.
+  oci::StringMap annotations;
   // These come out of it. A prestart hook that the edits hold stays.
   bool removes_prestart_hooks = false;
   Strings stale_mount_sources;

@@ -45,7 +45,7 @@ std::string files_of(const std::vector<cdi::Definition>& definitions) {
   return summarize(paths);
 }
 
-Error unresolvable(const Requests& requests, const SpecFiles& specs, const Strings& spec_dirs) {
+Error unresolvable(const Requests& requests, const SpecFiles& specs) {
   const cdi::Registry& registry = specs.registry;
   Strings names;
   Strings kinds;
@@ -69,7 +69,8 @@ Error unresolvable(const Requests& requests, const SpecFiles& specs, const Strin
           "the device plugin passes its list as mounts, so set "
           "accept-nvidia-visible-devices-as-volume-mounts = true";
   }
-  for (const std::string& kind : kinds) facts.push_back(describe_kind(kind, spec_dirs, registry));
+  for (const std::string& kind : kinds)
+    facts.push_back(describe_kind(kind, specs.folders, registry));
   for (const std::string& path : specs.misnamed)
     facts.push_back(printable(path) + " is not read until it ends in .yaml or .json");
   if (!registry.rejected().empty())

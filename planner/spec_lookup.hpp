@@ -14,6 +14,6 @@ bool is_management_uuid(const cdi::QualifiedName& name);
 SpecMatch look_up(const cdi::QualifiedName& name, const cdi::Registry& registry);
 std::string files_of(const std::vector<cdi::Definition>& definitions);
 
-Error unresolvable(const Requests& requests, const SpecFiles& specs, const Strings& spec_dirs);
+Error unresolvable(const Requests& requests, const SpecFiles& specs);
 
 }  // namespace nvshim::planner

@@ -79,11 +79,13 @@ struct Programs {
   std::string config_path;
   Strings hook_environment;
   bool runs_as_root = true;
+  bool is_rootless = false;  // We may be root, but only in a user namespace.
 };
 
 struct SpecFiles {
   cdi::Registry registry;
   Strings misnamed;  // These end in .yml or in capitals, so no CDI reader takes them.
+  Strings folders;
 };
 
 // How a config.json that has its GPUs already differs from the host as it is now.
@@ -121,6 +123,10 @@ struct Survey {
 
   NodePaths superseded_node_paths;  // It is what the superseded requests are known to name.
   BundleDrift drift;
+  std::optional<Error> socket_fault;  // A daemon that the config requires is not running.
+  // These are the host's own nodes that not everybody may open, by their paths in the container.
+  // They are looked for only if the container's user may be affected.
+  std::map<std::string, cdi::DeviceNode> restricted_nodes;
   std::map<unsigned, std::string> gpu_uuids;           // The kernel gives these, by minor.
   std::map<std::string, BlockedMount> blocked_mounts;  // The keys are paths in the container.
 };

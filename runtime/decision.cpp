@@ -25,9 +25,19 @@ planner::Survey survey_prepared_host(const planner::Ask& ask, const config::Load
   if (found.changes.nvml_need == driver::NvmlNeed::none) return std::move(found.survey);
 
   const driver::NvmlTurn turn;
-  if (turn.is_anothers() && found.changes.nvml_need == driver::NvmlNeed::refresh)
-    return std::move(found.survey);
-  turn.wait();
+  if (turn.is_anothers() && found.changes.nvml_need == driver::NvmlNeed::refresh) {
+    // The other start is taking a second look at something that may still hang.
+    const bool would_fail =
+        found.survey.drift.fault ||
+        std::ranges::any_of(found.survey.resolutions, [](const planner::Resolution& resolution) {
+          return resolution.fault.has_value();
+        });
+    if (!would_fail) return std::move(found.survey);
+    turn.wait(std::chrono::seconds{5});
+    return survey_on(Occasion::before_nvml).survey;
+  }
+  // This is longer than the probe may take.
+  turn.wait(std::chrono::seconds{60});
   return survey_on(Occasion::last).survey;
 }
 
@@ -76,6 +86,7 @@ void apply_plan(const planner::Plan& plan, oci::Spec& spec) {
     spec.remove_device_rules([&](const oci::DeviceRule& rule) { return stale.contains(rule); });
   cdi::apply(plan.edits, spec);
   spec.add_device_rules(plan.device_rules);
+  for (const auto& [key, value] : plan.annotations) spec.set_annotation(key, value);
 }
 
 }  // namespace nvshim::runtime

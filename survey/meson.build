@@ -1,6 +1,7 @@
 survey_deps = [planner_dep]
 survey_sources = files(
-  'kubelet.cpp', 'moved_gpus.cpp', 'resolver.cpp', 'reused_bundle.cpp', 'stale_specs.cpp',
+  'kubelet.cpp', 'moved_gpus.cpp', 'moved_mig_devices.cpp',
+  'resolver.cpp', 'reused_bundle.cpp', 'spec_additions.cpp', 'stale_specs.cpp',
   'take_survey.cpp', 'volumes.cpp')
 all_sources += survey_sources
 survey_lib = static_library('survey', custom_target(input: survey_sources, kwargs: unity),

@@ -1,7 +1,9 @@
 #include "survey/moved_gpus.hpp"
 
+#include "common/files.hpp"
 #include "driver/nvml/selection.hpp"
 #include "planner/nvidia.hpp"
+#include "survey/moved_mig_devices.hpp"
 
 namespace nvshim::survey {
 namespace {
@@ -35,7 +37,6 @@ std::vector<unsigned> written_minors_in(const cdi::Edits& edits) {
 // A number is NVML's index only in a generated file. In one written by hand it is just a name.
 RecordedGpu recorded_gpu(const cdi::Definition& definition, unsigned minor) {
   const cdi::Spec& spec = definition.file->spec;
-  const bool is_generated = std::ranges::any_of(spec.edits.hooks, is_nvidia_cdi_hook);
   const std::string& own_name = definition.device->name;
   RecordedGpu gpu;
   for (const cdi::Device& device : spec.devices) {
@@ -43,7 +44,7 @@ RecordedGpu recorded_gpu(const cdi::Definition& definition, unsigned minor) {
     // If two names claim the node, the one that is asked for counts.
     const bool is_own = device.name == own_name;
     if (device.name.starts_with("GPU-") && (is_own || gpu.uuid.empty())) gpu.uuid = device.name;
-    if (is_generated && gpu_index_in(device.name) && (is_own || !gpu.index))
+    if (is_generated(spec) && gpu_index_in(device.name) && (is_own || !gpu.index))
       gpu.index = gpu_index_in(device.name);
   }
   // Where a UUID is known, the index matters only to a request that goes by it.
@@ -55,16 +56,22 @@ driver::ProcGpu as_listed(const driver::Gpu& gpu) {
   return {driver::short_bus_id(gpu), gpu.minor, gpu.uuid};
 }
 
-// Returns nothing if the GPU may be one of those that do not answer.
-std::optional<driver::ProcGpu> find_by_uuid(const std::string& uuid, unsigned written_minor,
-                                            const HostNow& host) {
-  driver::KernelGpus& kernel = host.kernel;
-  if (!kernel.with_uuid(uuid)) kernel.ask_again();
-  if (const driver::ProcGpu* gpu = kernel.with_uuid(uuid)) return *gpu;
+// Whether the GPU may be one of those that do not answer, even after they have had another chance.
+bool may_be_silent(const RecordedGpu& recorded, unsigned written_minor,
+                   driver::KernelGpus& kernel) {
+  const auto is_found = [&] {
+    return recorded.uuid.empty() ? kernel.with_minor(written_minor)
+                                 : kernel.with_uuid(recorded.uuid);
+  };
+  if (!is_found()) kernel.ask_again();
+  return !is_found() && !kernel.silent().empty();
+}
+
+driver::ProcGpu find_by_uuid(const std::string& uuid, const HostNow& host) {
+  if (const driver::ProcGpu* gpu = host.kernel.with_uuid(uuid)) return *gpu;
   // The kernel learns a UUID only when the GPU is first opened.
-  if (std::ranges::any_of(kernel.answering(), &std::string::empty, &driver::ProcGpu::uuid))
-    return as_listed(host.ask_nvml(uuid));
-  if (!kernel.silent().empty() && !kernel.with_minor(written_minor)) return std::nullopt;
+  if (std::ranges::any_of(host.kernel.answering(), &std::string::empty, &driver::ProcGpu::uuid))
+    return as_listed(host.ask_nvml(uuid).gpu);
   throw Error{
       fmt::format("device error: {}: unknown device: this host no longer has it", printable(uuid))};
 }
@@ -73,14 +80,12 @@ std::optional<driver::ProcGpu> find_now(const RecordedGpu& recorded, unsigned wr
                                         const HostNow& host) {
   std::optional<driver::ProcGpu> gpu;
   if (!recorded.uuid.empty())
-    gpu = find_by_uuid(recorded.uuid, written_minor, host);
+    gpu = find_by_uuid(recorded.uuid, host);
   else if (const driver::ProcGpu* listed = host.kernel.with_minor(written_minor))
     gpu = *listed;
-  const bool may_be_silent = !gpu && !host.kernel.silent().empty();
-  if (!recorded.index || may_be_silent || (gpu && host.kernel.position_of(*gpu) == recorded.index))
-    return gpu;
+  if (!recorded.index || (gpu && host.kernel.position_of(*gpu) == recorded.index)) return gpu;
 
-  const driver::ProcGpu by_index = as_listed(host.ask_nvml(std::to_string(*recorded.index)));
+  driver::ProcGpu by_index = as_listed(host.ask_nvml(std::to_string(*recorded.index)).gpu);
   if (!recorded.uuid.empty() && !equals_ignoring_case(by_index.uuid, recorded.uuid))
     throw Error{fmt::format("device error: GPU {} was {}, and is now {}", *recorded.index,
                             printable(recorded.uuid), by_index.uuid)};
@@ -162,6 +167,38 @@ void follow_drm_nodes(SpecPart& part, const Strings& bus_ids, const driver::Opti
   edits.append(current);
 }
 
+// Returns the addresses of the device's GPUs.
+Strings follow_gpu_nodes(SpecPart& part, const cdi::Definition& definition, const HostNow& host) {
+  const std::string& name = definition.device->name;
+  const bool has_mig = std::ranges::any_of(part.edits.device_nodes, is_capability_node);
+  Strings bus_ids;
+  for (cdi::DeviceNode& node : std::exchange(part.edits.device_nodes, {})) {
+    const auto minor = written_minor_of(node);
+    const RecordedGpu recorded = minor ? recorded_gpu(definition, *minor) : RecordedGpu{};
+    if ((recorded.index || !recorded.uuid.empty()) &&
+        may_be_silent(recorded, *minor, host.kernel)) {
+      const std::string fault =
+          fmt::format("the GPU that had {} cannot be used: {}", node.path, driver::silent_fault);
+      if (name != "all" || host.kernel.answering().empty())
+        throw Error{fmt::format("device error: {}: {}", printable(name), fault),
+                    Remedy{"look for Xid errors in dmesg, and reset the GPU or use another"}};
+      part.warnings.push_back(fault + "; `all` leaves it out");
+      continue;
+    }
+    if (const auto gpu = minor ? find_now(recorded, *minor, host) : std::nullopt) {
+      bus_ids.push_back(gpu->bus_id);
+      // The numbers of a MIG instance's capabilities follow from its GPU's minor.
+      if (gpu->minor != *minor && has_mig)
+        throw Error{fmt::format(
+            "device error: {} has MIG devices, and one of its GPUs no longer has the node {}",
+            printable(name), node.path)};
+      if (gpu->minor != *minor) move_node(node, *gpu, part);
+    }
+    part.edits.device_nodes.push_back(std::move(node));
+  }
+  return bus_ids;
+}
+
 }  // namespace
 
 const cdi::Edits& edits_of(const cdi::Definition& definition) {
@@ -184,26 +221,15 @@ SpecPart follow_gpus(const cdi::Definition& definition, const HostNow& host) {
       host.kernel.count() == 0)
     return part;
 
-  const bool has_mig = std::ranges::any_of(
-      part.edits.device_nodes,
-      [](const cdi::DeviceNode& node) { return parent_path(node.path) == driver::caps_folder; });
+  const cdi::Spec& spec = definition.file->spec;
   with_context("CDI spec " + printable(part.file), {"generate the spec again"}, [&] {
-    Strings bus_ids;
-    for (cdi::DeviceNode& node : part.edits.device_nodes) {
-      const auto minor = written_minor_of(node);
-      const auto gpu =
-          minor ? find_now(recorded_gpu(definition, *minor), *minor, host) : std::nullopt;
-      if (!gpu) continue;
-      bus_ids.push_back(gpu->bus_id);
-      if (gpu->minor == *minor) continue;
-      // The numbers of a MIG instance's capabilities follow from its GPU's minor.
-      if (has_mig)
-        throw Error{
-            fmt::format("device error: the GPU of the MIG device {} no longer has the node {}",
-                        printable(definition.device->name), node.path)};
-      move_node(node, *gpu, part);
-    }
+    if (const auto id = mig_id_in(definition.device->name); id && is_generated(spec))
+      return follow_mig_device(part, *id, host);
+    const Strings bus_ids = follow_gpu_nodes(part, definition, host);
+    // In a file that was written by hand, a DRM node may be another card's on purpose.
+    if (!is_generated(spec)) return;
     follow_drm_nodes(part, bus_ids, host.options);
+    if (spec.kind == gpu_kind) check_mig_instances_exist(part, host);
   });
   return part;
 }

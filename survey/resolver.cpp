@@ -6,7 +6,9 @@
 #include "planner/nvidia.hpp"
 #include "planner/spec_lookup.hpp"
 #include "survey/moved_gpus.hpp"
+#include "survey/moved_mig_devices.hpp"
 #include "survey/reused_bundle.hpp"
+#include "survey/spec_additions.hpp"
 
 namespace nvshim::survey {
 namespace {
@@ -117,7 +119,7 @@ driver::NvmlUse Resolver::nvml_use() const {
 HostNow Resolver::host_now() {
   const auto ask_nvml = [this](const std::string& id) {
     Strings warnings;
-    return driver::select_devices(host(), id, warnings).at(0).gpu;
+    return driver::select_devices(host(), id, warnings).at(0);
   };
   return {options_, kernel_, ask_nvml, changes_.driver_to_load};
 }
@@ -149,7 +151,12 @@ void Resolver::finish() {
     survey_.driver->node_nvml_would_create = host_->node_nvml_would_create();
     outcome = host_->nvml_outcome();
   }
-  changes_.nvml_need = outcome.need;
+  const auto is_settled = [](const Resolution& resolution) {
+    return resolution.answer == Answer::spec_files && !resolution.fault;
+  };
+  const bool can_go_on = !survey_.allocation && !survey_.drift.fault &&
+                         std::ranges::all_of(survey_.resolutions, is_settled);
+  changes_.nvml_need = can_go_on ? std::min(outcome.need, driver::NvmlNeed::refresh) : outcome.need;
   changes_.records = kernel_.records();
   changes_.records.merge(outcome.records);
   if (kernel_.has_been_read())
@@ -232,6 +239,25 @@ bool Resolver::may_discover(const cdi::QualifiedName& name) {
          });
 }
 
+// Changing the MIG layout rewrites no spec file. A MIG device that is newer than a generated one is
+// discovered, if that file offers its GPU.
+bool Resolver::is_new_mig_device(const cdi::QualifiedName& name) {
+  const auto files = survey_.spec_files.registry.winning_files(name.kind);
+  if (name.kind != gpu_kind || !driver::is_mig_id(name.device) ||
+      ask_.injector != Injector::runtime ||
+      std::ranges::none_of(files, is_generated, &cdi::SpecFile::spec))
+    return false;
+  const auto found = result_of([&] { return host_now().ask_nvml(name.device); });
+  if (found.fault || !found.value.mig) return false;
+  const std::string parent = fmt::format("/dev/nvidia{}", found.value.gpu.minor);
+  for (const cdi::SpecFile* file : files)
+    for (const cdi::Device& device : file->spec.devices)
+      if (node_paths_in(device.edits.device_nodes).contains(parent) &&
+          !predates_file(found.value, file->path, host_now()))
+        return true;
+  return false;
+}
+
 // Finds the GPUs, MIG instances and IMEX channels that a spec's nodes give access to.
 void Resolver::find_devices_behind(Resolution& resolution, const DeviceNodes& nodes) {
   driver::Host& host = this->host();
@@ -270,9 +296,12 @@ DeviceNodes Resolver::current_nodes_in(const std::vector<cdi::Definition>& defin
 
 std::shared_ptr<const SpecPart> Resolver::reconcile(const cdi::Definition& definition) {
   auto& part = spec_parts_[&edits_of(definition)];
-  if (!part)
-    part = std::make_shared<SpecPart>(
-        reconcile_with_host(follow_gpus(definition, host_now()), host_now()));
+  if (part) return part;
+  SpecPart found = reconcile_with_host(follow_gpus(definition, host_now()), host_now());
+  // What an engine has injected is left as it is.
+  if (!definition.device && is_generated(definition.file->spec) && !is_injected(ask_.container))
+    add_to_spec(found, ask_.capabilities.value, config_.required_sockets, options_);
+  part = std::make_shared<SpecPart>(std::move(found));
   return part;
 }
 
@@ -285,7 +314,8 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
   const Request& request = resolution.request;
   const auto [lookup, is_usable] = look_up(request.name, survey_.spec_files.registry);
   if (!is_usable) {
-    if (!lookup.winning.empty() || !may_discover(request.name)) return;
+    if (!lookup.winning.empty() || !(may_discover(request.name) || is_new_mig_device(request.name)))
+      return;
     resolution.notes.info(
         fmt::format("no spec has {}, so it is discovered live", printable(request.id)));
     return discover(resolution);
@@ -306,10 +336,18 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
   DeviceNodes nodes;
   for (const cdi::Definition& definition : with_top_levels(lookup.winning))
     append(nodes, resolution.spec_parts.emplace_back(reconcile(definition))->edits.device_nodes);
-  // Checking requirements takes NVML, which spec files otherwise do without.
-  if (config_.enforce_requirements && !ask_.requirements.empty() &&
-      std::ranges::any_of(nodes, is_gpu_node, &cdi::DeviceNode::path))
+  if (ask_.requirements.empty() || std::ranges::none_of(nodes, is_gpu_node, &cdi::DeviceNode::path))
+    return;
+  // Checking requirements takes NVML. Unless they are enforced, the start can do without its
+  // answer.
+  if (config_.enforce_requirements) return find_devices_behind(resolution, nodes);
+  if (kernel_.count() == 0) return;
+  try {
     find_devices_behind(resolution, nodes);
+  } catch (const Error& error) {
+    resolution.notes.info("NVIDIA_REQUIRE_* is not checked: " + error.cause());
+    resolution.devices.clear();
+  }
 }
 
 Resolution Resolver::resolve(const Request& request) {

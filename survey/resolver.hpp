@@ -31,6 +31,7 @@ class Resolver {
   void resolve_in_spec_files(planner::Resolution& resolution);
   void find_devices_behind(planner::Resolution& resolution,
                            const std::vector<cdi::DeviceNode>& nodes);
+  bool is_new_mig_device(const cdi::QualifiedName& name);
   bool may_discover(const cdi::QualifiedName& name);
   planner::LiveDevice describe(const driver::Device& device);
   driver::Host& host();

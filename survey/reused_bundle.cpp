@@ -1,5 +1,6 @@
 #include "survey/reused_bundle.hpp"
 
+#include "driver/nvml/selection.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/moved_gpus.hpp"
 
@@ -13,7 +14,10 @@ constexpr std::string_view start_afresh =
 
 // Returns what our runtime has recorded, as pairs such as "2=GPU-1234".
 Strings recorded_gpus(const Container& container) {
-  Strings pairs;
+  const auto annotation = container.annotations.find(gpu_record_annotation);
+  Strings pairs = annotation == container.annotations.end()
+                      ? Strings{}
+                      : split_limited_list(annotation->second, gpu_record_annotation);
   for (const oci::Hook& hook : container.hooks)
     for (const std::string& variable : hook.env)
       if (variable.starts_with(gpu_record_prefix) && is_nvidia_cdi_hook(hook))
@@ -21,20 +25,35 @@ Strings recorded_gpus(const Container& container) {
   return pairs;
 }
 
-void check_gpus(const Strings& recorded, const HostNow& host) {
+void check_gpu(unsigned minor, const std::string& uuid, const HostNow& host) {
   driver::KernelGpus& kernel = host.kernel;
+  if (!kernel.with_minor(minor)) kernel.ask_again();
+  const driver::ProcGpu* listed = kernel.with_minor(minor);
+  if (!listed && !kernel.silent().empty())
+    throw Error{
+        fmt::format("device error: {} cannot be used: {}", printable(uuid), driver::silent_fault),
+        Remedy{"look for Xid errors in dmesg, and reset the GPU"}};
+  // The kernel learns a UUID only when the GPU is first opened.
+  if (!listed || !(listed->uuid.empty() ? host.ask_nvml(uuid).gpu.minor == minor
+                                        : equals_ignoring_case(listed->uuid, uuid)))
+    throw Error{fmt::format("device error: /dev/nvidia{} is no longer {}", minor, printable(uuid))};
+}
+
+void check_gpus(const Strings& recorded, const Container& container, const HostNow& host) {
+  if (recorded.empty() || host.kernel.count() == 0) return;
+  std::set<std::string> given;
+  for (const oci::Device& device : container.devices) given.insert(device.path);
   for (const std::string& pair : recorded) {
-    const auto [number, uuid] = cut(pair, "=").value_or(std::pair{"", ""});
-    const auto minor = parse_integer<unsigned>(number);
-    if (!minor || kernel.count() == 0) continue;
-    const driver::ProcGpu* listed = kernel.with_minor(*minor);
-    // The kernel learns a UUID only when the GPU is first opened.
-    const bool is_same = !listed ? !kernel.silent().empty() && !kernel.with_uuid(uuid)
-                         : listed->uuid.empty() ? host.ask_nvml(std::string{uuid}).minor == *minor
-                                                : equals_ignoring_case(listed->uuid, uuid);
-    if (!is_same)
-      throw Error{
-          fmt::format("device error: /dev/nvidia{} is no longer {}", *minor, printable(uuid))};
+    const auto [key, id] = cut(pair, "=").value_or(std::pair{"", ""});
+    if (const auto minor = parse_integer<unsigned>(key);
+        minor && given.contains(fmt::format("/dev/nvidia{}", *minor)))
+      check_gpu(*minor, std::string{id}, host);
+    if (key != "mig" || !driver::is_mig_id(id)) continue;
+    for (const driver::Node& node :
+         driver::NodeTable{host.options}.device_nodes(host.ask_nvml(std::string{id})))
+      if (!given.contains(node.device.path))
+        throw Error{
+            fmt::format("device error: the MIG device {} now has other nodes", printable(id))};
   }
 }
 
@@ -83,6 +102,11 @@ void correct_majors(BundleDrift& drift, const Container& container, const HostNo
 // Returns what is wrong with the first of the driver's libraries that no longer fits, or "".
 std::string find_outdated_library(const Container& container, const driver::Options& options) {
   const std::string loaded = driver::Procfs{options}.driver_version().value_or("");
+  // Beside the driver's own libraries, a user may mount one of any version.
+  const bool has_loaded =
+      loaded.empty() || std::ranges::count(container.mounts, loaded, [](const oci::Mount& mount) {
+                          return driver_version_in(mount.source);
+                        }) > 0;
   for (const oci::Mount& mount : container.mounts) {
     if (!mount.source.starts_with('/') ||
         !driver::is_named_like_driver_library(base_name(mount.source)))
@@ -91,7 +115,7 @@ std::string find_outdated_library(const Container& container, const driver::Opti
     if (!exists(mount.source))
       return fmt::format("the container was given {}, which no longer exists",
                          printable(mount.source));
-    if (!version.empty() && !loaded.empty() && version != loaded)
+    if (!version.empty() && !has_loaded)
       return fmt::format("the container was given {}, but driver {} is loaded",
                          printable(mount.source), loaded);
   }
@@ -118,7 +142,8 @@ void check_files(BundleDrift& drift, const Container& container, const HostNow& 
 }  // namespace
 
 bool has_injected_edits(const Container& container) {
-  return is_injected(container) || std::ranges::any_of(container.hooks, is_nvidia_cdi_hook);
+  return is_injected(container) || container.annotations.contains(gpu_record_annotation) ||
+         std::ranges::any_of(container.hooks, is_nvidia_cdi_hook);
 }
 
 BundleDrift find_drift(const Ask& ask, const HostNow& host) {
@@ -126,7 +151,7 @@ BundleDrift find_drift(const Ask& ask, const HostNow& host) {
   BundleDrift drift;
   with_context(printable(container.spec_path), {std::string{start_afresh}}, [&] {
     const Strings recorded = recorded_gpus(container);
-    check_gpus(recorded, host);
+    check_gpus(recorded, container, host);
     for (const oci::Hook& hook : container.hooks)
       for (const std::string& link : drm_links_of(hook)) check_drm_link(link);
     correct_majors(drift, container, host);

@@ -10,23 +10,6 @@ namespace {
 
 using namespace planner;
 
-struct RecordedDriver {
-  std::string version;
-  std::string root;
-};
-
-std::optional<RecordedDriver> recorded_driver(const cdi::Edits& edits) {
-  for (const cdi::Mount& mount : edits.mounts) {
-    const std::string version = driver_version_in(mount.host_path);
-    if (version.empty()) continue;
-    const bool rooted = mount.host_path.ends_with(mount.container_path);
-    return RecordedDriver{
-        version, mount.host_path.substr(
-                     0, rooted ? mount.host_path.size() - mount.container_path.size() : 0)};
-  }
-  return std::nullopt;
-}
-
 // The source of a tmpfs, say, is only a label.
 bool needs_source(const cdi::Mount& mount) {
   const bool binds = contains(mount.options, "bind") || contains(mount.options, "rbind");
@@ -109,8 +92,8 @@ void replace_file_hooks(std::vector<cdi::Hook>& hooks, const std::vector<cdi::Ho
     };
     if (same_job == fresh.end() || std::ranges::any_of(old.args, links_a_node))
       result.push_back(old);
-    else
-      append_new(result, *same_job);
+    else if (std::ranges::count(result, same_job->args, &cdi::Hook::args) == 0)
+      result.push_back({same_job->stage, same_job->path, same_job->args, old.env});
   }
   hooks = std::move(result);
 }
@@ -139,7 +122,8 @@ void rediscover_driver(SpecPart& part, driver::Options options) {
       hook != edits.hooks.end())
     settings.hook_program = hook->path;
   const driver::Installation installation = driver::find_installation(options, *loaded);
-  const std::vector<cdi::Mount> graphics = driver::graphics_edits(installation, settings).mounts;
+  const std::vector<cdi::Mount> graphics =
+      driver::edits_for_role(installation.files, driver::Role::graphics_support, settings).mounts;
   const driver::OptionalParts parts{
       .graphics =
           std::ranges::any_of(edits.mounts,
@@ -180,6 +164,22 @@ void rediscover_driver(SpecPart& part, driver::Options options) {
 void HostNow::load_if_needed(const driver::Options& where, Capabilities capabilities) const {
   if (driver::needs_loading(where, kernel, capabilities))
     to_load = {where, capabilities | (to_load ? to_load->capabilities : 0)};
+}
+
+std::optional<RecordedDriver> recorded_driver(const cdi::Edits& edits) {
+  for (const cdi::Mount& mount : edits.mounts) {
+    const std::string version = driver_version_in(mount.host_path);
+    if (version.empty()) continue;
+    const bool rooted = mount.host_path.ends_with(mount.container_path);
+    return RecordedDriver{
+        version, mount.host_path.substr(
+                     0, rooted ? mount.host_path.size() - mount.container_path.size() : 0)};
+  }
+  return std::nullopt;
+}
+
+bool is_generated(const cdi::Spec& spec) {
+  return is_nvidia_kind(spec.kind) && std::ranges::any_of(spec.edits.hooks, is_nvidia_cdi_hook);
 }
 
 bool is_daemon_socket(const std::string& host_path) {

@@ -10,9 +10,9 @@ namespace nvshim::survey {
 struct HostNow {
   const driver::Options& options;
   driver::KernelGpus& kernel;
-  // Returns the GPU of an index or a UUID. It may load NVML, so it is for what the kernel leaves
+  // Returns the device of an index or a UUID. It may load NVML, so it is for what the kernel leaves
   // open.
-  std::function<driver::Gpu(const std::string& id)> ask_nvml;
+  std::function<driver::Device(const std::string& id)> ask_nvml;
   // A check sets this if loading the driver may cure what it finds.
   std::optional<DriverToLoad>& to_load;
 
@@ -23,6 +23,15 @@ struct HostNow {
 // missing is an Error that names the file.
 planner::SpecPart reconcile_with_host(planner::SpecPart part, const HostNow& host);
 
+// The driver that a spec's libraries belong to.
+struct RecordedDriver {
+  std::string version;
+  std::string root;
+};
+std::optional<RecordedDriver> recorded_driver(const cdi::Edits& edits);
+
+// Whether a program wrote the spec for the whole driver, as nvidia-ctk and the device plugin do.
+bool is_generated(const cdi::Spec& spec);
 // Whether the mount is of a socket that exists only while one of the driver's daemons runs.
 bool is_daemon_socket(const std::string& host_path);
 // Returns the driver version in the path of libcuda or libnvidia-ml, and "" for any other.

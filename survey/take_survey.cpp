@@ -1,10 +1,12 @@
 #include "survey/take_survey.hpp"
 
+#include "cdi-lib/apply.hpp"
 #include "common/process.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/kubelet.hpp"
 #include "survey/resolver.hpp"
 #include "survey/reused_bundle.hpp"
+#include "survey/spec_additions.hpp"
 #include "survey/volumes.hpp"
 
 namespace nvshim::survey {
@@ -28,6 +30,7 @@ Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_h
   programs.cdi_hook_is_ours =
       programs.edit_settings.hook_program == join_path(parent_path(own_path()), "nvidia-cdi-hook");
   programs.runs_as_root = ::geteuid() == 0;
+  programs.is_rootless = is_rootless();
   if (!needs_prestart_hook) return programs;
 
   const std::string name = config.hook_path.empty() ? Config{}.hook_path : config.hook_path;
@@ -40,7 +43,7 @@ Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_h
   programs.config_path = absolute_path(loaded.path);
   programs.hook_environment = {"PATH=" + join(program_folders(), ":")};
   if (const std::string folder = environment_variable("XDG_RUNTIME_DIR");
-      !folder.empty() && is_rootless())
+      !folder.empty() && programs.is_rootless)
     programs.hook_environment.push_back("XDG_RUNTIME_DIR=" + folder);
   return programs;
 }
@@ -83,6 +86,26 @@ void resolve_within_allocation(Survey& survey, const Ask& ask, Resolver& resolve
   }
 }
 
+void find_restricted_nodes(Survey& survey, const Container& container) {
+  if (container.user.uid == 0 && container.uid_mappings.empty() && !survey.programs.is_rootless)
+    return;
+  const auto look_at = [&](const cdi::DeviceNode& node) {
+    const auto found = cdi::inspect_host_node(node.path_on_host());
+    if (found && (found->file_mode.value_or(0) & 06) != 06)
+      survey.restricted_nodes[node.path] = *found;
+  };
+  for (const driver::Node& node : survey.driver ? survey.driver->control_nodes : driver::Nodes{})
+    look_at(node.device);
+  for (const Resolution& resolution : survey.resolutions) {
+    for (const auto& part : resolution.spec_parts)
+      if (part->is_nvidia) std::ranges::for_each(part->edits.device_nodes, look_at);
+    for (const LiveDevice& device : resolution.devices) {
+      look_at(device.nodes.at(0).device);
+      std::ranges::for_each(device.drm.device_nodes, look_at);
+    }
+  }
+}
+
 }  // namespace
 
 Strings find_misnamed_specs(const Strings& spec_dirs) {
@@ -111,8 +134,10 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
 
   settle_mode(survey, ask, config);
   const auto is_live = [](const Request& request) { return request.name.kind == live_kind; };
-  if (!ask.superseded.empty() || !std::ranges::all_of(ask.requests, is_live))
-    survey.spec_files.registry = cdi::Registry::scan(config.spec_dirs);
+  if (!ask.superseded.empty() || !std::ranges::all_of(ask.requests, is_live)) {
+    survey.spec_files.folders = config::spec_folders(config);
+    survey.spec_files.registry = cdi::Registry::scan(survey.spec_files.folders);
+  }
   survey.programs =
       find_programs(loaded, survey.mode == Mode::legacy && ask.injector == Injector::runtime);
 
@@ -131,11 +156,17 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
   resolver.finish();
 
   if (std::ranges::count(survey.resolutions, Resolution::Answer::none, &Resolution::answer) > 0)
-    survey.spec_files.misnamed = find_misnamed_specs(config.spec_dirs);
+    survey.spec_files.misnamed = find_misnamed_specs(survey.spec_files.folders);
   if (survey.driver || survey.tegra)
     for (const driver::Companion& companion : ask.companions)
       survey.companions[companion.variable] =
           driver::companion_edits(companion, resolver.options(), survey.programs.edit_settings);
+  try {
+    check_required_sockets(config.required_sockets, resolver.options());
+  } catch (const Error& error) {
+    survey.socket_fault = error;
+  }
+  find_restricted_nodes(survey, ask.container);
   if (ask.injector == Injector::runtime) find_blocked_mounts(survey, ask);
   return findings;
 }

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <climits>
-
 #include "common/confined_root.hpp"
 
 namespace nvshim::survey {
@@ -12,6 +10,7 @@ namespace {
 using namespace planner;
 
 constexpr int max_links_in_path = 40;
+constexpr std::size_t max_names_in_path = 256;
 constexpr int max_names_in_all = 200'000;
 
 bool has_option(const oci::Mount& mount, const std::string& option) {
@@ -30,48 +29,67 @@ std::string destination_of(const oci::Mount& mount) {
   return clean_path(join_path("/", mount.destination));
 }
 
-// Where a path in the container leads.
-struct Place {
-  std::string path;                   // It has no link in it.
-  const oci::Mount* mount = nullptr;  // It is null for a place in the image.
-  std::string path_in_mount;
+// One name in the container's tree of files.
+struct Entry {
+  std::string_view name;
+  Entry* parent = nullptr;
+  const oci::Mount* mount = nullptr;  // This is what it lies on, or null for the image.
+  bool is_mount_point = false;
+  bool is_folder = false;
+  std::optional<std::string> link_target;
+  std::map<std::string, std::unique_ptr<Entry>> children;
 };
 
-// The container's files as the low-level runtime will find them, before it has mounted anything.
+// Returns the entry's path from the root, or else from the top of its mount.
+std::string path_of(const Entry& entry, bool within_mount) {
+  Strings names;
+  for (const Entry* at = &entry; at->parent && !(within_mount && at->is_mount_point);
+       at = at->parent)
+    names.emplace_back(at->name);
+  std::ranges::reverse(names);
+  return names.empty() ? "" : "/" + join(names, "/");
+}
+
+// The container's files as the low-level runtime will find them. Each is looked at only once.
 class FileTree {
  public:
   explicit FileTree(const Container& container) : container_{container} {}
 
   void add(const oci::Mount& mount) {
-    const std::string top = resolve(mount.destination).path;
-    // It hides the mounts and links below it. In ASCII, 0 comes after the slash.
-    mounts_.erase(mounts_.lower_bound(top + "/"), mounts_.lower_bound(top + "0"));
-    links_.erase(links_.lower_bound(top), links_.lower_bound(top + "0"));
-    mounts_[top] = &mount;
+    Entry& top = resolve(mount.destination);
+    top.mount = &mount;
+    top.is_mount_point = true;
+    top.is_folder = is_bind(mount);
+    top.children.clear();
   }
 
-  Place resolve(const std::string& path) {
-    std::vector<Place> trail{{}};
+  // Follows links, as the low-level runtime does for a mount's destination.
+  Entry& resolve(const std::string& path) {
+    std::vector<Entry*> trail{&root_};
     Strings pending = split_list(path, '/');
     std::ranges::reverse(pending);
     for (int links = 0; !pending.empty() && links <= max_links_in_path;) {
-      count_name();
-      const std::string name = std::move(pending.back());
+      if (++names_ > max_names_in_all || trail.size() > max_names_in_path)
+        throw Error{
+            fmt::format("the container's mounts lead through more than {} names, or one through "
+                        "more than {}",
+                        max_names_in_all, max_names_in_path),
+            Remedy{"give it fewer or shorter ones, or remove the chains of links from its image"}};
+      std::string name = std::move(pending.back());
       pending.pop_back();
       if (name == ".." && trail.size() > 1) trail.pop_back();
       if (name == ".." || name == ".") continue;
-      const Place next = enter(trail.back(), name);
-      const std::optional<std::string>& target = link_at(next);
-      if (!target) {
-        trail.push_back(next);
+      Entry& next = child_of(*trail.back(), std::move(name));
+      if (!next.link_target) {
+        trail.push_back(&next);
         continue;
       }
       ++links;
-      if (target->starts_with('/')) trail.resize(1);
-      const Strings names = split_list(*target, '/');
+      if (next.link_target->starts_with('/')) trail.resize(1);
+      const Strings names = split_list(*next.link_target, '/');
       pending.insert(pending.end(), names.rbegin(), names.rend());
     }
-    return trail.back();
+    return *trail.back();
   }
 
   std::string source_of(const oci::Mount& mount) const {
@@ -79,48 +97,44 @@ class FileTree {
   }
 
  private:
-  void count_name() {
-    if (++names_ > max_names_in_all)
-      throw Error{
-          fmt::format("the container's mounts lead through more than {} names", max_names_in_all),
-          Remedy{"give it fewer volumes, or remove the chains of links from its image"}};
-  }
-
-  Place enter(const Place& folder, const std::string& name) const {
-    Place next{folder.path + "/" + name, folder.mount, folder.path_in_mount + "/" + name};
-    if (next.path.size() >= PATH_MAX) return folder;
-    if (const auto mount = mounts_.find(next.path); mount != mounts_.end())
-      return {next.path, mount->second, ""};
-    return next;
-  }
-
-  const std::optional<std::string>& link_at(const Place& place) {
-    const auto [link, is_new] = links_.try_emplace(place.path);
-    if (!is_new || place.path_in_mount.empty() || (place.mount && !is_bind(*place.mount)))
-      return link->second;
-    // A file that cannot be read counts as no link. The low-level runtime will report it.
-    link->second =
-        result_of([&] {
-          const ConfinedRoot root{place.mount ? source_of(*place.mount) : container_.rootfs};
-          return read_link(root.find(parent_path(place.path_in_mount)).get(),
-                           base_name(place.path));
-        }).value;
-    return link->second;
+  Entry& child_of(Entry& folder, std::string name) const {
+    const auto [place, is_new] = folder.children.try_emplace(std::move(name));
+    if (!is_new) return *place->second;
+    place->second = std::make_unique<Entry>(Entry{place->first, &folder, folder.mount});
+    Entry& entry = *place->second;
+    // A file that cannot be read counts as absent. The low-level runtime will report it.
+    const Fd found =
+        !folder.is_folder
+            ? Fd{}
+            : result_of([&] {
+                const ConfinedRoot top{folder.mount ? source_of(*folder.mount) : container_.rootfs};
+                return open_entry(top.find(path_of(folder, true)), place->first);
+              }).value;
+    const mode_t mode = found ? stat_of(found).st_mode : 0;
+    entry.is_folder = S_ISDIR(mode);
+    if (S_ISLNK(mode)) entry.link_target = read_link(found.get(), "");
+    return entry;
   }
 
   const Container& container_;
-  std::map<std::string, const oci::Mount*> mounts_;  // The keys have no links in them.
-  std::map<std::string, std::optional<std::string>> links_;
+  Entry root_{.is_folder = true};
   int names_ = 0;
 };
 
+// A volume can hold other mounts, so this asks the nearest folder that exists.
+bool is_read_only_at(std::string host_path) {
+  while (!exists(host_path) && host_path != parent_path(host_path))
+    host_path = parent_path(host_path);
+  return ::access(host_path.c_str(), W_OK) < 0 && errno == EROFS;
+}
+
 std::optional<BlockedMount> check_place(const cdi::Mount& mount, FileTree& tree,
                                         const Container& container) {
-  const Place place = tree.resolve(mount.container_path);
+  const Entry& place = tree.resolve(mount.container_path);
   if (!place.mount || !is_bind(*place.mount)) return std::nullopt;
   const oci::Mount& volume = *place.mount;
-  const std::string source = tree.source_of(volume);
-  const struct stat present = stat_of(source + place.path_in_mount);
+  const std::string on_host = tree.source_of(volume) + path_of(place, true);
+  const struct stat present = stat_of(on_host);
   const auto blocked = [&](std::string_view what, const char* remedy) {
     return BlockedMount{Error{fmt::format("{} is on {}, {}", printable(mount.container_path),
                                           printable(volume.destination), what),
@@ -132,11 +146,15 @@ std::optional<BlockedMount> check_place(const cdi::Mount& mount, FileTree& tree,
     return blocked(
         "a volume with bidirectional propagation, so a mount there would leak to the host",
         "mount that volume elsewhere, or with rslave propagation");
+  if (present.st_mode != 0 && S_ISDIR(present.st_mode) != is_folder(mount.host_path) &&
+      exists(mount.host_path))
+    return blocked("a volume that has another kind of file there",
+                   "remove that file from the volume");
   if (present.st_mode != 0) return std::nullopt;
-  if (has_option(volume, "ro") || (::access(source.c_str(), W_OK) < 0 && errno == EROFS))
+  if (has_option(volume, "ro") || is_read_only_at(on_host))
     return blocked("a read-only volume", "mount that volume elsewhere, or add the file to it");
   const std::string path = clean_path(mount.container_path);
-  if (place.path != path && !path.starts_with(destination_of(volume) + "/"))
+  if (path_of(place, false) != path && !path.starts_with(destination_of(volume) + "/"))
     return blocked("a volume that a link leads to",
                    "remove that link, or mount the volume elsewhere");
   return std::nullopt;

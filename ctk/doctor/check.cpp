@@ -7,7 +7,7 @@ namespace nvshim::ctk::doctor {
 
 Context::Context(config::LoadedConfig configuration)
     : loaded{std::move(configuration)},
-      registry{cdi::Registry::scan(config().spec_dirs)},
+      registry{cdi::Registry::scan(config::spec_folders(config()))},
       options{driver::options_of(config())},
       kernel{options},
       engines{find_engines()} {

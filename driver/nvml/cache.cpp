@@ -50,10 +50,11 @@ std::vector<NvmlReport> NvmlCache::saved() const {
 }
 
 std::optional<Record> NvmlCache::read_stall() const {
+  std::optional<Record> stall;
   for (const Record& record : read_records(nvml_stall_record))
-    if (record.text.starts_with(heading_))
-      return Record{record.text.substr(heading_.size()), record.is_old};
-  return std::nullopt;
+    if (record.text.starts_with(heading_) && (!stall || stall->is_old))
+      stall = Record{record.text.substr(heading_.size()), record.is_old};
+  return stall;
 }
 
 NvmlReport NvmlCache::ask(const Strings& arguments) {
@@ -72,7 +73,7 @@ NvmlReport NvmlCache::ask(const Strings& arguments) {
 
 void NvmlCache::defer() {
   const auto stall = read_stall();
-  // After a stall, one start tries again and the others do not wait for it.
+  // After a stall, one start tries again and the others wait for it only briefly.
   outcome.need = !stall ? NvmlNeed::answer : stall->is_old ? NvmlNeed::refresh : NvmlNeed::none;
   throw stall ? error_of_stall(*stall) : Error{"NVML is yet to be asked"};
 }

@@ -128,7 +128,7 @@ Libraries scan_folders(const ConfinedRoot& root, const LoaderConfig& config, con
     append(libraries.chosen, scan.driver_entries);
     for (LdCacheEntry& entry : scan.entries) {
       if (i < compat_folders)
-        libraries.chosen.push_back({entry, entry.path});
+        libraries.chosen.push_back({entry, entry.path, config.compat_position.value_or(0) > 0});
       else
         libraries.others.push_back(std::move(entry));
     }
@@ -141,6 +141,16 @@ Libraries scan_folders(const ConfinedRoot& root, const LoaderConfig& config, con
   return libraries;
 }
 
+// musl's loader takes the first file of the name in its folders.
+bool is_hidden_from_musl(const ConfinedRoot& root, const DriverEntry& chosen,
+                         const Strings& musl_folders) {
+  return driver::is_named_like_driver_library(chosen.entry.name) &&
+         std::ranges::any_of(musl_folders, [&](const std::string& folder) {
+           const auto found = root.status(join_path(folder, chosen.entry.name));
+           return found && !is_same_file(*found, stat_of(root.find(chosen.file)));
+         });
+}
+
 // Returns a pin for each chosen library of which the image has a copy. It also takes out the copies
 // for certain processors, which the loader prefers whatever their rank.
 FileChanges settle_rivals(const ConfinedRoot& root, Libraries& libraries,
@@ -151,26 +161,28 @@ FileChanges settle_rivals(const ConfinedRoot& root, Libraries& libraries,
         *winners.try_emplace({chosen.entry.name, chosen.entry.flags}, &chosen).first->second;
     winner.has_rival |= chosen.has_rival;
   }
+  FileChanges pins;
+  const auto pin = [&](const std::string& folder, const DriverEntry& winner) {
+    // A folder has room for one library of a name, and that is the 64-bit one.
+    if (winner.entry.flags == native_cache_flags)
+      pins.push_back({FileChange::Kind::pin, join_path(folder, winner.entry.name), winner.file});
+  };
   std::erase_if(libraries.others, [&](const LdCacheEntry& other) {
     const auto winner = winners.find({other.name, other.flags});
     if (winner == winners.end()) return false;
     winner->second->has_rival = true;
+    if (!other.hwcaps.empty())
+      pin(fmt::format("{}/glibc-hwcaps/{}", pin_folder, other.hwcaps), *winner->second);
     return !other.hwcaps.empty() || other.legacy_hwcap != 0;
   });
 
-  FileChanges pins;
-  for (const auto& [key, winner] : winners) {
-    const std::string& name = winner->entry.name;
-    const auto is_musl_rival = [&, file = &winner->file](const std::string& folder) {
-      const auto found = root.status(join_path(folder, name));
-      return found && !is_same_file(*found, stat_of(root.find(*file)));
-    };
-    // The folder has room for one library of a name, and that is the 64-bit one.
-    if (key.second == native_cache_flags &&
-        (winner->has_rival || (driver::is_named_like_driver_library(name) &&
-                               std::ranges::any_of(musl_folders, is_musl_rival))))
-      pins.push_back({FileChange::Kind::pin, join_path(pin_folder, name), winner->file});
-  }
+  // A name such as libcuda.so leads through the link that ldconfig would give to the rival.
+  std::set<std::string_view> contested_files;
+  for (const auto& [key, winner] : winners)
+    if (winner->has_rival || is_hidden_from_musl(root, *winner, musl_folders))
+      contested_files.insert(winner->file);
+  for (const auto& [key, winner] : winners)
+    if (contested_files.contains(winner->file)) pin(std::string{pin_folder}, *winner);
   return pins;
 }
 

@@ -85,9 +85,12 @@ class Executor {
     if (!path) return;
     skip_if_read_only("create the link " + printable(*path), [&] {
       // A stub in the image gives way to the link, but a user's file on a volume must not be lost.
+      // Nor must a link of theirs, which unlike one from an older driver has an absolute target.
       const struct stat old = stat_of(open_entry(root_.find(parent_path(*path)), base_name(*path)));
       if (S_ISDIR(old.st_mode)) throw Error{"a folder has its name", {}, EBUSY};
-      if (!S_ISREG(old.st_mode) || old.st_size == 0) container_.allow_volume_at(*path);
+      const auto old_target = read_link(root_.find(parent_path(*path)).get(), base_name(*path));
+      if (old_target ? !old_target->starts_with('/') : old.st_size == 0)
+        container_.allow_volume_at(*path);
       root_.link(*path, link.target);
     });
   }

@@ -29,7 +29,9 @@ std::string take_field(std::string_view& bytes) {
 
 bool is_allowed(const FileChange& change, const AllowedChanges& allowed) {
   if (change.kind == Kind::info || change.kind == Kind::warning) return true;
-  if (change.kind == Kind::pin) return change.path == join_path(pin_folder, base_name(change.path));
+  if (change.kind == Kind::pin)
+    return change.path == clean_path(change.path) &&
+           change.path.starts_with(fmt::format("{}/", pin_folder));
   return change.kind == Kind::link ? allowed.allows_link(change)
                                    : contains(allowed.files, change.path);
 }
@@ -94,6 +96,7 @@ void make_pins(Mounts& container, const FileChanges& changes) try {
   container.cover(folder);
   for (const FileChange& change : changes)
     if (change.kind == Kind::pin) container.root().link(change.path, change.contents);
+  container.make_read_only(folder);
 } catch (const Error& error) {
   log::write(means_read_only(error.error_number()) ? log::Level::info : log::Level::warning,
              fmt::format("the image has driver libraries of its own, which will come first if the "

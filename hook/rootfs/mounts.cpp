@@ -198,7 +198,7 @@ void Mounts::bind(const std::string& host_path, const std::string& path, unsigne
   if (!target || S_ISLNK(stat_of(target).st_mode) ||
       S_ISDIR(stat_of(target).st_mode) != S_ISDIR(stat_of(source).st_mode))
     throw Error{fmt::format("file creation failed: {}: file exists", printable(path)),
-                Remedy{"remove it from the image"}};
+                Remedy{"remove it from the image or the volume"}, EBUSY};
   if (existed) keep_private(target, path);
   attach(source, folder, path, target, flags);
 }
@@ -229,6 +229,10 @@ Fd Mounts::mount_tmpfs(const std::string& path) {
 void Mounts::cover(const std::string& path) {
   keep_private(root_.make_folder(path), path);
   mount_tmpfs(path);
+}
+
+void Mounts::make_read_only(const std::string& path) const {
+  tighten(root_.find(path), MS_RDONLY, path);
 }
 
 void Mounts::cover_file(const std::string& path, std::string_view contents) {

@@ -38,6 +38,8 @@ class Mounts {
   void bind(const std::string& host_path, const std::string& path, unsigned long flags);
   // Hides the folder `path` under an empty tmpfs.
   void cover(const std::string& path);
+  // `path` is a folder that has been covered.
+  void make_read_only(const std::string& path) const;
   // Lays a read-only file over the existing file `path`.
   void cover_file(const std::string& path, std::string_view contents);
   // Writes a file. Where the folder is read-only, or the file is a mount point or in use by others,

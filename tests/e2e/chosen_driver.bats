@@ -23,7 +23,10 @@ make_image() {
   chosen=$HOSTS
   case $2 in
     nothing) ;;
-    newer-compat) add_compat_libcuda rootfs 575.57.08 && chosen=libcuda.so.575.57.08 ;;
+    newer-compat)
+      add_compat_libcuda rootfs 575.57.08 && chosen=libcuda.so.575.57.08
+      ln -s libcuda.so.1 rootfs/usr/local/cuda-12.9/compat/libcuda.so
+      ;;
     older-compat) add_compat_libcuda rootfs 535.54.03 && listed_folder /usr/local/cuda/compat 00-cuda-compat.conf ;;
     packages) own_libcuda $system/libcuda.so.590.10.01 && ln -s libcuda.so.590.10.01 "rootfs$system/libcuda.so.1" ;;
     stub-file) own_libcuda $system/libcuda.so.1 ;;
@@ -104,7 +107,11 @@ loads_chosen() {
 # bats test_tags=quick
 @test "the choice outlasts the container's own ldconfig" {
   with_ldconfig() { cp /sbin/ldconfig rootfs/bin; }
-  for contents in ${CONTENTS/hwcaps/}; do loads_chosen debian "$contents" with_ldconfig 'ldconfig &&'; done
+  same_by_both_names='[ "$(load-library libcuda.so)" = "$(load-library libcuda.so.1)" ] &&'
+  for contents in $CONTENTS; do loads_chosen debian "$contents" with_ldconfig "ldconfig && $same_by_both_names"; done
+
+  with_system_folder_first() { with_ldconfig && sed -i "1i $LIBDIR" rootfs/etc/ld.so.conf; }
+  loads_chosen debian newer-compat with_system_folder_first 'ldconfig && ! touch /usr/lib/nvshim/x 2>&- &&'
 }
 
 @test "a Red Hat image's ld.so.conf names the folder that a Debian host's driver is in" {

@@ -136,6 +136,7 @@ END
   has "$output" /dev/nvidia0
   sim_mig
   nvidia-container-cli list --device 3:0
+  run -1 nvidia-container-cli list --device 7
   # Only the first command has waited for it.
   equals "$(cat /run/sim/stuck-calls)" 0
 }

@@ -156,7 +156,6 @@ doctor_says() {
 
 @test "a name that no longer means one GPU is refused, with the spec file's name" {
   use_mode cdi
-  sim_mig
   generate
   edit_gpus '1s/07:00/0f:00/; 2s/0f:00/07:00/'
   refuses 0 "CDI spec $SPEC: device error: GPU 0 was $(gpu_uuid 0), and is now $(gpu_uuid 1)"
@@ -166,15 +165,104 @@ doctor_says() {
   refuses "$(gpu_uuid 0)" "CDI spec $SPEC: device error: $(gpu_uuid 0): unknown device"
   gives 1 "$ONLY_GPU_1"
 
-  sim_gpus | sed '2s/^0/1/; 4s/^1/0/' | sim_set_gpus
-  refuses MIG-eeeeeeee-0000-5000-8000-000000000001 "CDI spec $SPEC: device error: the GPU of the MIG device"
 }
 
-@test "a number in a spec that was written by hand is only a name" {
-  echo '{cdiVersion: 0.5.0, kind: nvidia.com/gpu,
-    devices: [{name: "0", containerEdits: {deviceNodes: [{path: /dev/nvidia0}]}}]}' >$SPEC
-  gives nvidia.com/gpu=0 "$ONLY_GPU_1"
+MIG_1=MIG-eeeeeeee-0000-5000-8000-000000000001
+capability_nodes() { asking "NVIDIA_VISIBLE_DEVICES=$1" && in_container 'echo /dev/nvidia[0-9] $(ls /dev/nvidia-caps)'; }
+
+@test "a spec file's MIG devices are those that the host has now" {
+  use_mode cdi
+  generate
+  sim_mig
+  capability_nodes $MIG_1
+  prints "/dev/nvidia1 nvidia-cap147 nvidia-cap148"
+
+  generate
+  : >/run/sim/nvml-calls
+  capability_nodes $MIG_1
+  prints "/dev/nvidia1 nvidia-cap147 nvidia-cap148"
+  equals "$stderr $(nvml_calls)" " 0"
+  cp config.json /run/edited.json
+
+  # The two instances are made again in the other order.
+  sim_mig
+  sed -i 's/1$/X/; s/2$/1/; s/X$/2/' /run/sim/mig
+  capability_nodes $MIG_1
+  prints "/dev/nvidia1 nvidia-cap156 nvidia-cap157"
+  doctor_says cdi.stale "$SPEC does not give the MIG device"
+  cp /run/edited.json config.json
+  in_container true
+  fails_with "config.json: device error: the MIG device $MIG_1 now has other nodes"
+
+  rm -r "$PROC/capabilities/gpu1/mig/gi1"
+  sed -i "1d; s/1$/3/" /run/sim/mig
+  touch "$PROC/capabilities/gpu1/mig/gi2/access"
+  refuses $MIG_1 "CDI spec $SPEC: device error: $MIG_1: unknown device"
+  refuses all "CDI spec $SPEC: device error: the MIG device that had /dev/nvidia-caps/nvidia-cap147 no longer exists"
+}
+
+@test "a MIG device whose spec lacks its capabilities gets them, and one that the spec leaves out is not given" {
+  use_mode cdi
+  sim_mig
+  generate --output /etc/cdi/nvidia.json --device-id 3:0
+  refuses 3:2 "unresolvable CDI devices"
+  edit_json /etc/cdi/nvidia.json '.devices[].containerEdits.deviceNodes |= map(select(.path == "/dev/nvidia1"))'
+  capability_nodes 3:0
+  prints "/dev/nvidia1 nvidia-cap147 nvidia-cap148"
+}
+
+@test "a GPU that does not answer is never taken for the one that a file names" {
+  use_mode cdi
+  generate
+  gives 0 "$ONLY_GPU_0"
+  cp config.json /run/edited.json
+  edit_gpus '1d; 2s/^0/2/'
+  rm "$PROC/gpus/0000:0f:00.0/information"
+  mkfifo "$PROC/gpus/0000:0f:00.0/information"
+  refuses "$(gpu_uuid 0)" "CDI spec $SPEC: device error: $(gpu_uuid 0): the GPU that had /dev/nvidia2 cannot be used"
+  gives all "EPERM ENXIO EPERM ENXIO"
+  cp /run/edited.json config.json
+  in_container true
+  fails_with "config.json: device error: $(gpu_uuid 0) cannot be used"
+
+  sim_gpus | sim_set_gpus
+  echo stalled >/run/nvshim/stalled-0000:07:00.0 && touch -d '2 minutes ago' /run/nvshim/stalled-*
+  in_container gpu-access
+  prints "$ONLY_GPU_0"
+}
+
+@test "once a sick GPU has recovered, a burst of starts shares one look at it, and none fails" {
+  fault "lost 0"
+  gives 1 "$ONLY_GPU_1"
+  fault slow
+  touch -d '2 minutes ago' /run/nvshim/nvml
+  seq 8 | xargs -P 8 -I {} nvidia-container-cli list --device 0 >/run/listed
+  equals "$(grep -cx /dev/nvidia2 /run/listed) $(nvml_calls)" "8 2"
+}
+
+@test "in a spec that was written by hand, a number is only a name, and a DRM node is the author's choice" {
+  sim_drm
+  mknod -m 666 /dev/dri/renderD128 c 226 128
+  echo '{cdiVersion: 0.5.0, kind: nvidia.com/gpu, devices: [{name: "1", containerEdits:
+    {deviceNodes: [{path: /dev/nvidia2}, {path: /dev/dri/renderD128}]}}]}' >$SPEC
+  asking NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=1
+  in_container 'gpu-access; ls /dev/dri'
+  prints "$ONLY_GPU_0"$'\nrenderD128'
   equals "$stderr" ""
+}
+
+@test "a reused bundle is checked even if it has no hook, and the user's own libcuda is not held against it" {
+  sim_cdi_spec >$SPEC
+  install -D /dev/null /opt/libcuda.so.575.57.08
+  asking "NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=$(gpu_uuid 0)"
+  with_volume /opt/libcuda.so.575.57.08 /opt/libcuda.so.1
+  for _ in 1 2; do
+    in_container gpu-access
+    prints "$ONLY_GPU_0"
+  done
+  swap_minors_of_gpus_0_and_1
+  in_container true
+  fails_with "config.json: device error: /dev/nvidia2 is no longer $(gpu_uuid 0)"
 }
 
 @test "a GPU that an engine took from a stale spec file is refused, and not joined by the right one" {

@@ -57,6 +57,7 @@ spec_with() {
 3000 .hooks.prestart = ($s | map({path: "/usr/bin/nvidia-container-runtime-hook", args: [.]}))
 2000 .mounts += ($s | map({source: "/run/tmp", destination: ("/v/" + .), options: ["bind"]}))
 2000 .mounts += ($s | map({source: "/dev/null", destination: ("/var/run/nvidia-container-devices/" + .)}))
+25 .mounts += [range(500) | {source: "/run/tmp", destination: ("/v\(.)" + "/a" * $size), options: ["bind"]}]
 2000 .linux.devices = ($n | map({path: ("/dev/d" + tostring), type: "c", major: 1, minor: .}))
 2000 .linux.resources.devices += ($n | map({allow: true, type: "c", major: 1, minor: ., access: "r"}))
 END
@@ -94,6 +95,7 @@ refused_quickly() { run bash -c 'ulimit -v 65536 -t 2 && exec "$@"' limited "${@
 700000 .process.env += ["NVIDIA_VISIBLE_DEVICES=" + "0," * $size] => NVIDIA_VISIBLE_DEVICES has more than 4096 items
 700000 .process.env += ["NVIDIA_DRIVER_CAPABILITIES=" + "a," * $size] => NVIDIA_DRIVER_CAPABILITIES has more than 4096 items
 700000 .process.env += ["NVIDIA_REQUIRE_A=" + "a " * $size] => variables hold more than 131072 bytes
+2000 .mounts += [range(95) | {source: "/run/tmp", destination: ("/v\(.)" + "/a" * $size), options: ["bind"]}] => or one through more than 256
 5000 .annotations = ($s | map({key: ("cdi.k8s.io/" + .), value: "a.com/b=c"}) | from_entries) => annotation has more than 4096 items
 5000 .mounts += ($s | map({source: "/dev/null", destination: ("/var/run/nvidia-container-devices/" + .)})) => devices has more than 4096 items
 END

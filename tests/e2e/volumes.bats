@@ -66,6 +66,25 @@ is_refused() { ((status != 0)) && has "$(all_said)" "$1"; }
   in_every_way "with_volume $VOLUME /run ro rprivate" 'prints "$CUDA" && lacks "$(all_said)" warning'
 }
 
+@test "a file is left out where a volume holds a read-only mount, or a folder of that name" {
+  mount --mkdir -t tmpfs -o ro tmpfs $VOLUME/nvidia-persistenced
+  in_every_way "with_volume $VOLUME /run rw rprivate" "starts_without $SOCKET"
+  umount $VOLUME/nvidia-persistenced
+  mkdir $VOLUME/nvidia-persistenced/socket
+  in_every_way "with_volume $VOLUME /run ro rprivate" "starts_without $SOCKET"
+}
+
+@test "a user's own link on a volume is not replaced" {
+  ln -s /opt/own.so $VOLUME/libcuda.so
+  for way in $EVERY_WAY; do
+    asking
+    with_volume $VOLUME "$LIBDIR" rw rprivate
+    by_way "$way" 'load-library libcuda.so.1'
+    prints "$CUDA"
+    equals "$(readlink $VOLUME/libcuda.so)" /opt/own.so
+  done
+}
+
 @test "a link in the image leads us to create nothing on a volume" {
   ln -s /data rootfs/run
   in_every_way "with_volume $VOLUME /data rw rprivate" "starts_without $SOCKET"

@@ -59,9 +59,10 @@ TEST_CASE("drop-ins apply in name order, key by key, even without the main file"
 
 TEST_CASE("a broken file is reported as file:line with the cause") {
   const std::pair<std::string, std::string> cases[] = {
-      {"\n\ndisable-require = False", "c.toml:3: "},
-      {"a = 1\na = 2", "c.toml:2: "},
-      {"[a]\n[a]", "c.toml:2: "},
+      {"\n\ndisable-require = yes", "c.toml:3: "},
+      {"\n\ndisable-require = yes", ", at the key disable-require"},
+      {"disable-require = true\ndisable-require = False",
+       "c.toml:2: disable-require has another value on line 1"},
       {"[[[", "c.toml:1: "},
       {"[\n", "c.toml:1: "},
       {"\ndisable-require = 'maybe'", "c.toml:2: disable-require must be true or false"},
@@ -75,6 +76,19 @@ TEST_CASE("a broken file is reported as file:line with the cause") {
       {"[" + repeat("a.", 400000) + "a]", "c.toml:1: nesting is deeper than the limit of 128"},
   };
   for (const auto& [text, fault] : cases) check_has(fault_of(parse(text)), fault);
+}
+
+TEST_CASE("a slip that leaves no doubt is accepted, with a warning that names its line") {
+  const std::string table = "[nvidia-container-cli]\n";
+  for (const std::string& text :
+       {table + "\nno-cgroups = True # yes", table + "no-cgroups = true\nno-cgroups = true",
+        table + "load-kmods = true\n" + table + "no-cgroups = true"}) {
+    CAPTURE(text);
+    const auto loaded = parse(text);
+    CHECK(fault_of(loaded) == "(none)");
+    CHECK(loaded.config == Config{.no_cgroups = true});
+    check_has(join(loaded.warnings), "c.toml:3: ");
+  }
 }
 
 TEST_CASE("a continued line of a string may start with any letter") {
@@ -93,7 +107,8 @@ TEST_CASE("a broken file still gives its runtimes, if they are certain") {
       {runtime_table + "x = [\nruntimes = ['crun']", "crun"},
       {"[nvidia-container-runtime\nruntimes = ['crun']", "crun"},
       {"[nvidia-ctk\npath = 'x'\n" + runtime_table + "runtimes = ['crun']", "crun"},
-      {runtime_table + "runtimes = ['crun']\n" + runtime_table + "runtimes = ['crun']", "crun"},
+      {runtime_table + "runtimes = ['crun']\n" + runtime_table + "runtimes = ['crun']\noops",
+       "crun"},
       {runtime_table + "runtimes = ['crun']\nmode = legacy # runtimes = ['x']", "crun"},
       {"/etc/x\n[plugins.cri.containerd.runtimes.nvidia]\nx = 1", "runc crun"},
       {runtime_table + "runtimes = ['crun'", "uncertain"},

@@ -1,0 +1,78 @@
+#include "survey/spec_additions.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "planner/nvidia.hpp"
+#include "survey/stale_specs.hpp"
+
+namespace nvshim::survey {
+namespace {
+
+bool has_mount_at(const cdi::Edits& edits, const std::string& path) {
+  // A socket goes by /run in some specs, and by /var/run in others.
+  return std::ranges::any_of(edits.mounts, [&](const cdi::Mount& mount) {
+    return mount.container_path == path || mount.container_path == "/var" + path;
+  });
+}
+
+void add_sockets(cdi::Edits& edits, const Strings& required, const driver::Options& options) {
+  const bool wants_all = std::ranges::any_of(edits.hooks, [](const cdi::Hook& hook) {
+    return contains(hook.env, driver::wants_sockets_variable);
+  });
+  if (!wants_all && required.empty()) return;
+  for (const cdi::Mount& mount :
+       driver::edits_for_role(driver::find_sockets(options), driver::Role::socket, {}).mounts) {
+    const std::string& path = mount.container_path;
+    if ((wants_all || contains(required, path) || contains(required, "/var" + path)) &&
+        !has_mount_at(edits, path))
+      edits.mounts.push_back(mount);
+  }
+}
+
+void add_libraries32(cdi::Edits& edits, const std::string& version,
+                     const driver::Options& options) {
+  const auto update = std::ranges::find(edits.hooks, "update-ldcache", planner::nvidia_hook_name);
+  if (update == edits.hooks.end()) return;
+  const driver::Files files =
+      result_of([&] { return driver::find_installation(options, version); }).value.files;
+  const cdi::Edits more =
+      driver::edits_for_role(files, driver::Role::library32, {.hook_program = update->path});
+  const auto is_mounted = [&](const cdi::Mount& mount) {
+    return std::ranges::count(edits.mounts, mount.host_path, &cdi::Mount::host_path) > 0;
+  };
+  if (std::ranges::none_of(more.mounts, is_mounted)) edits.append(more);
+}
+
+bool is_listening(const Fd& socket_file) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  fmt::format("/proc/self/fd/{}", socket_file.get())
+      .copy(&address.sun_path[0], sizeof address.sun_path - 1);
+  const Fd connection{::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
+  return ::connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) ==
+             0 ||
+         errno != ECONNREFUSED;
+}
+
+}  // namespace
+
+void add_to_spec(planner::SpecPart& part, Capabilities capabilities,
+                 const Strings& required_sockets, driver::Options options) {
+  const auto recorded = recorded_driver(part.edits);
+  if (!recorded) return;
+  if (!recorded->root.empty()) options.root = recorded->root;
+  add_sockets(part.edits, required_sockets, options);
+  if (capabilities & capability::compat32) add_libraries32(part.edits, recorded->version, options);
+}
+
+void check_required_sockets(const Strings& paths, const driver::Options& options) {
+  for (const std::string& path : paths) {
+    const Fd found = ConfinedRoot{options.on_host("/")}.find(path);
+    if (!found || (!S_ISDIR(stat_of(found).st_mode) && !is_listening(found)))
+      throw Error{fmt::format("the required socket {} {}", printable(options.on_host(path)),
+                              found ? "has no daemon listening on it" : "does not exist"),
+                  Remedy{"start its daemon, or take it out of nvshim.required-sockets"}};
+  }
+}
+
+}  // namespace nvshim::survey

@@ -1,0 +1,16 @@
+// What live discovery gives a container and a generated spec file cannot know of.
+#pragma once
+
+#include "planner/survey.hpp"
+
+namespace nvshim::survey {
+
+// Adds to a file's top-level edits the sockets of the daemons that have started since it was
+// written, and the 32-bit libraries if the container asks for them.
+void add_to_spec(planner::SpecPart& part, Capabilities capabilities,
+                 const Strings& required_sockets, driver::Options options);
+
+// Throws unless a daemon listens on each of the sockets, which are paths in the driver root.
+void check_required_sockets(const Strings& paths, const driver::Options& options);
+
+}  // namespace nvshim::survey
