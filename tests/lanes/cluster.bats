@@ -42,7 +42,7 @@ start_gpu_cluster() {
   create_pod self-declared 0 'marker("all")'
   create_pod by-uuid 1
   await_pods manager void self-declared by-uuid
-  has_only manager "$(cut -d' ' -f3 <(tr -s ' ' </run/sim/gpus))"
+  has_every_gpu manager
   has_no_gpu void
   has_no_gpu self-declared
   has_its_allocation by-uuid 1
@@ -66,7 +66,7 @@ start_gpu_cluster() {
   configure 'accept-nvidia-visible-devices-as-volume-mounts = true' 'nvshim.require-kubelet-allocation = true'
   create_pod unallocated 0
   create_pod by-variable 2 'variable("all") | container(.command = ["sh", "-c", "until rm /tmp/stop; do sleep 1; done"])'
-  create_pod by-markers 1 'marker(range(4))'
+  create_pod by-markers 1 'marker(0) | marker(1) | marker(2) | marker(3)'
   await_pods unallocated by-variable by-markers
   has_no_gpu unallocated
   has_its_allocation by-variable 2
@@ -111,13 +111,10 @@ registered_twice() { (($(grep -c ListAndWatch "$CLUSTER/device-plugin.log") > 1)
 @test "the installer's DaemonSet sets a bare node up and cleans it again, and no running pod is lost" {
   original=$(engine_files)
   start_gpu_cluster
-  load_installer_image
   start_pod bystander 0 'del(.runtimeClassName)'
   bystander=$(container_id bystander) containerd=$(pid_of containerd)
 
-  kubectl apply --filename "$MANIFESTS/installer.yaml"
-  kubectl label node/node nvidia.com/gpu.present=true
-  patiently has_installed
+  apply_installer
   has_other_pid containerd "$containerd"
   passes_test_pod
   start_pod worker 1
@@ -130,8 +127,10 @@ registered_twice() { (($(grep -c ListAndWatch "$CLUSTER/device-plugin.log") > 1)
   patiently pod_was_refused too-late 'no runtime for "nvidia" is configured'
   equals "$(container_id bystander) $(container_id worker)" "$bystander $worker"
   has_no_gpu bystander
-  has_its_allocation worker 1
+  # containerd 2 refuses `kubectl exec` in a pod whose handler is gone, so runc is asked instead.
+  run runc --root /run/containerd/runc/k8s.io exec "$worker" gpu-access
+  prints "$(access_to "$(allocated_to worker)")"
+  kubectl delete --timeout 180s pod/worker
 }
 
-has_installed() { grep -q 'installed in' /var/log/pods/nvshim_*/installer/0.log; }
 pod_was_refused() { has "$(kubectl get events --field-selector "involvedObject.name=$1")" "$2"; }

@@ -45,7 +45,8 @@ prepare_node() {
   export KUBECONFIG=$CLUSTER/kubeconfig KUBECACHEDIR=$CLUSTER/cache
   mkdir -p $CLUSTER /etc/containerd
   sim_host
-  busybox_bundle "$BUNDLE"
+  busybox_rootfs "$BUNDLE/rootfs"
+  add_loader "$BUNDLE/rootfs" debian
   install_node_programs
   prepare_network
   prepare_for_kubelet
@@ -91,6 +92,7 @@ address: $NODE_IP
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
+clusterDNS: [$NODE_IP]
 crashLoopBackOff: {maxContainerRestartPeriod: 2s}
 evictionHard: {memory.available: 1Mi}
 failCgroupV1: false
@@ -153,7 +155,7 @@ start_cluster() {
 # For a test's teardown: bats prints this only after a failure.
 describe_cluster() {
   [[ ! ${BATS_TEST_COMPLETED:-}${BATS_TEST_SKIPPED:-} ]] || return 0
-  tail -n 8 $CLUSTER/*.log /var/log/pods/*/*/*.log | cut -c -400
+  tail -n 5 $CLUSTER/*.log /var/log/pods/*/*/*.log | cut -c -400
   kubectl --request-timeout 10s get pods --all-namespaces
   kubectl --request-timeout 10s get events --all-namespaces --field-selector type=Warning
 }

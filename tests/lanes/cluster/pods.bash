@@ -62,7 +62,7 @@ access_to() {
 # Usage: has_only POD UUIDS [WORD]. The pod sees those GPUs and the driver, and can open no other GPU.
 has_only() {
   has "$2" GPU-
-  run in_pod "$1" "gpu-access; nvidia-smi -L | grep -o 'GPU-[^)]*'; readlink $LIBDIR/libcuda.so.1"
+  run in_pod "$1" "gpu-access; nvidia-smi -L | grep -o 'GPU-[^)]*'; load-library libcuda.so.1 | grep -o 'libcuda.*'"
   prints "$(access_to "$2" "${3:-}"; grep -oF "$2" /run/sim/gpus; echo "libcuda.so.$DRIVER_VERSION")"
 }
 
@@ -73,6 +73,8 @@ has_its_allocation() {
   equals "$(wc -w <<<"$uuids")" "$2"
   has_only "$1" "$uuids" "${3:-}"
 }
+
+has_every_gpu() { has_only "$1" "$(grep -o 'GPU-[^ ]*' /run/sim/gpus)"; }
 
 has_no_gpu() {
   run in_pod "$1" 'gpu-access; find /dev /usr -name "*nvidia*" -o -name "libcuda*" 2>/dev/null; true'
@@ -106,3 +108,12 @@ load_installer_image() {
   name=$(ctr --namespace k8s.io images list --quiet | grep ^localhost/nvshim-installer)
   ctr --namespace k8s.io images tag "$name" "registry.example/${name#localhost/}"
 }
+
+apply_installer() {
+  load_installer_image
+  kubectl apply --filename "$MANIFESTS/installer.yaml"
+  kubectl label node/node nvidia.com/gpu.present=true
+  patiently has_installed
+}
+
+has_installed() { grep -q 'installed in' /var/log/pods/nvshim_*/installer/0.log; }
