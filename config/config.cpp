@@ -229,8 +229,13 @@ std::string default_config_path() {
   if (const std::string self = own_path(); !self.empty())
     if (std::string path = config_path_beside(parent_path(self)); ::access(path.c_str(), F_OK) == 0)
       return path;
-  const std::string home = environment_variable("XDG_CONFIG_HOME");
-  return join_path(home.empty() ? "/etc" : home, "nvidia-container-runtime/config.toml");
+  // Rootless Podman sets this variable for every user, and only for `create`. So the variable alone
+  // must not hide the system's config.
+  if (const std::string home = environment_variable("XDG_CONFIG_HOME"); !home.empty())
+    if (std::string path = join_path(home, "nvidia-container-runtime/config.toml");
+        ::access(path.c_str(), F_OK) == 0 || is_folder(path + ".d"))
+      return path;
+  return "/etc/nvidia-container-runtime/config.toml";
 }
 
 Strings spec_folders(const Config& config) {

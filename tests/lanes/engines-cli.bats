@@ -6,7 +6,7 @@ source "$BATS_TEST_DIRNAME/engines-node.bash"
 setup() { set_up_todays_node; }
 
 # Usage: lxc_runs NAME GPU SCRIPT. LXC's hook refuses a container without a user namespace. The keys
-# are those of lxc.container.conf(5).
+# are those of lxc.container.conf(5), and CAPABILITIES changes the driver's capabilities.
 lxc_runs() {
   mkdir -p "/run/containers/$1" "$LIBDIR/lxc/rootfs"
   cat >"/run/containers/$1/config" <<END
@@ -18,7 +18,7 @@ lxc.mount.auto = proc
 lxc.apparmor.profile = unconfined
 lxc.console.path = none
 lxc.environment = NVIDIA_VISIBLE_DEVICES=$2
-lxc.environment = NVIDIA_DRIVER_CAPABILITIES=compute,utility
+lxc.environment = NVIDIA_DRIVER_CAPABILITIES=${CAPABILITIES:-compute,utility}
 lxc.environment = NVIDIA_REQUIRE_CUDA=cuda>=12
 lxc.hook.mount = /opt/sid/usr/share/lxc/hooks/nvidia
 END
@@ -44,23 +44,29 @@ set_up_apptainer() {
   probe_found "$ONLY_NODE_1"
 }
 
-@test "two LXC containers on one root folder each keep their own GPU" {
+@test "LXC containers on one root folder each keep their own GPU" {
   set_up_lxc
-  # The first waits for a line from us, and looks again after the second has come and gone.
+  # The EGL profile is a file that differs between them: a mask with a bit for each GPU's minor.
+  look="$PROBE; grep -rho 'DGPUDevices.,0x[0-9]*' /etc/nvidia | cut -d, -f2"
+  found() { prints "$LIBDIR/libcuda.so.$DRIVER_VERSION"$'\n'"$1"$'\n1\n'"$2"; }
+
+  # The first waits for a line from us, and looks again after the others have come and gone.
   mkfifo -m 666 rootfs/resume
-  lxc_runs first 0 "$PROBE; touch /started; read -r _ </resume; $PROBE" >/run/first.out 3>&- &
+  CAPABILITIES=all lxc_runs first 0 "$look; touch /started; read -r _ </resume; $look" >/run/first.out 3>&- &
   first=$!
   daemon_answers test -e rootfs/started
 
-  run --separate-stderr lxc_runs second 1 "$PROBE"
+  CAPABILITIES=all run --separate-stderr lxc_runs second 1 "$look"
+  # One that gets no libcuda must not tidy away the first's.
+  CAPABILITIES=utility lxc_runs third 1 true || status=$?
   echo >rootfs/resume
-  probe_found "$ONLY_NODE_1"
+  found "$ONLY_NODE_1" 0x1
 
   wait "$first"
-  run head -n 3 /run/first.out
-  probe_found "$ONLY_NODE_0"
-  run tail -n +4 /run/first.out
-  probe_found "$ONLY_NODE_0"
+  run head -n 4 /run/first.out
+  found "$ONLY_NODE_0" 0x4
+  run tail -n +5 /run/first.out
+  found "$ONLY_NODE_0" 0x4
 }
 
 @test "Apptainer, by --nvccli" {

@@ -78,12 +78,12 @@ teardown() { umount --lazy /tmp; }
   make_rootless
   for mode in jit-cdi legacy; do
     use_mode "$mode"
-    for case in 0: "4242:$MPS"$'\n'; do
+    for case in 0:0 4242:1; do
       echo "by $mode, with the owner ${case%:*}"
       chown "${case%:*}" $MPS
       run --separate-stderr rootless_podman --runtime /usr/bin/nvidia-container-runtime run --rm \
-        --env NVIDIA_VISIBLE_DEVICES=1 --rootfs "$BUNDLE/rootfs" find /tmp /run -name nvidia-mps -o -name socket
-      prints "${case#*:}/run/nvidia-persistenced/socket"
+        --env NVIDIA_VISIBLE_DEVICES=1 --rootfs "$BUNDLE/rootfs" sh -c "grep -c $MPS /proc/mounts; gpu-access"
+      prints "${case#*:}"$'\n'"$ONLY_NODE_1"
     done
   done
 }
