@@ -83,7 +83,7 @@ start_gpu_cluster() {
 
   # The pod's next container is made from the checkpoint that the new kubelet wrote.
   in_pod by-variable 'touch /tmp/stop'
-  kubectl wait --timeout 180s --for 'jsonpath={.status.containerStatuses[0].restartCount}=1' pod/by-variable
+  kubectl wait --timeout "${PATIENCE}s" --for 'jsonpath={.status.containerStatuses[0].restartCount}=1' pod/by-variable
   await_pods by-variable
   has_only by-variable "$gpus"
 }
@@ -130,7 +130,7 @@ registered_twice() { (($(grep -c ListAndWatch "$CLUSTER/device-plugin.log") > 1)
   # containerd 2 refuses `kubectl exec` in a pod whose handler is gone, so runc is asked instead.
   run runc --root /run/containerd/runc/k8s.io exec "$worker" gpu-access
   prints "$(access_to "$(allocated_to worker)")"
-  kubectl delete --timeout 180s pod/worker
+  kubectl delete --timeout "${PATIENCE}s" pod/worker
 }
 
 pod_was_refused() { has "$(kubectl get events --field-selector "involvedObject.name=$1")" "$2"; }

@@ -13,10 +13,12 @@ CLUSTER=/run/cluster
 # This is also the address of the `kubernetes` Service, so pods reach the API without kube-proxy.
 NODE_IP=10.96.0.1
 PAUSE_IMAGE=localhost/pause:1
+# Each step may take this many seconds, since a busy machine is slow to start pods.
+PATIENCE=90
 
-# Waits up to three minutes for a command to succeed, since a busy machine is slow to start pods.
+# Waits for a command to succeed.
 patiently() {
-  local deadline=$((SECONDS + 180))
+  local deadline=$((SECONDS + PATIENCE))
   while ((SECONDS < deadline)); do "$@" >/dev/null 2>&1 && return; sleep 0.5; done
   "$@"
 }
@@ -124,8 +126,10 @@ END
 # Usage: load_image ROOTFS NAME [VARIABLE...]
 load_image() {
   image_archive "$1" /run/image.tar "${@:3}"
+  # Every such archive has the name of $IMAGE, which it would replace. A later entry overrides that.
+  tar -xOf /run/image.tar manifest.json | jq --arg name "$2" '.[0].RepoTags = [$name]' >$CLUSTER/manifest.json
+  tar -rf /run/image.tar -C $CLUSTER manifest.json
   import_image
-  [[ $2 == "$IMAGE" ]] || ctr --namespace k8s.io images tag --force "$IMAGE" "$2" >/dev/null
 }
 
 # Returns once pods can start. $IMAGE then asks for every GPU, as CUDA's images do.
@@ -157,5 +161,5 @@ describe_cluster() {
   [[ ! ${BATS_TEST_COMPLETED:-}${BATS_TEST_SKIPPED:-} ]] || return 0
   tail -n 5 $CLUSTER/*.log /var/log/pods/*/*/*.log | cut -c -400
   kubectl --request-timeout 10s get pods --all-namespaces
-  kubectl --request-timeout 10s get events --all-namespaces --field-selector type=Warning
+  kubectl --request-timeout 10s get events --all-namespaces --field-selector type=Warning | tail -n 10
 }

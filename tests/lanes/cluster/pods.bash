@@ -43,7 +43,7 @@ create_pod() {
 
 pod_field() { kubectl get "pod/$1" --output "jsonpath={$2}"; }
 container_id() { pod_field "$1" '.status.containerStatuses[0].containerID' | sed 's|.*/||'; }
-await_pods() { kubectl wait --timeout 180s --for condition=Ready "${@/#/pod/}"; }
+await_pods() { kubectl wait --timeout "${PATIENCE}s" --for condition=Ready "${@/#/pod/}"; }
 start_pod() { create_pod "$@" && await_pods "$1"; }
 in_pod() { kubectl exec "$1" -- sh -c "$2"; }
 
@@ -93,7 +93,7 @@ was_injected_once() {
 # Runs packaging/kubernetes/test-pod.yaml, in the test's image since no registry can be reached.
 passes_test_pod() {
   kubectl set image --local --filename "$MANIFESTS/test-pod.yaml" "*=$IMAGE" --output json | kubectl create --filename -
-  kubectl wait --timeout 180s --for 'jsonpath={.status.phase}=Succeeded' pod/nvshim-test
+  kubectl wait --timeout "${PATIENCE}s" --for 'jsonpath={.status.phase}=Succeeded' pod/nvshim-test
   run kubectl logs nvshim-test
   equals "$(grep -o 'GPU-[^)]*' <<<"$output")" "$(allocated_to nvshim-test)"
   has "$output" "GPU 0: NVIDIA"
