@@ -179,6 +179,36 @@ bool lock_file(const Fd& file, int kind, std::chrono::milliseconds patience) {
   return true;
 }
 
+EditLock::EditLock(const std::string& path, const EditLock* held) {
+  // An editor may wait for an engine to check its work, several times over.
+  constexpr std::chrono::seconds patience{120};
+  std::array<char, PATH_MAX> resolved{};
+  const std::string folder =
+      parent_path(::realpath(path.c_str(), resolved.data()) ? resolved.data() : path);
+  // The last holder may remove the folder while we wait for it.
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    for (std::string missing = folder; !exists(missing); missing = parent_path(missing))
+      append_new(made_folders_, missing);
+    try {
+      make_folders(folder);
+    } catch (const Error& error) {
+      if (error.error_number() != ENOENT) return;
+    }
+    folder_ = Fd{::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (!folder_ && errno == ENOENT) continue;
+    if (!folder_ || (held && is_same_file(stat_of(held->folder_), stat_of(folder_)))) return;
+    if (!lock_file(folder_, LOCK_EX, patience) && errno == EWOULDBLOCK)
+      throw Error{fmt::format("cannot edit {}: another program has kept {} locked for {} seconds",
+                              printable(path), printable(folder), patience.count()),
+                  Remedy{"try again when it has ended; `lslocks` names it"}};
+    if (is_same_file(stat_of(folder_), stat_of(folder))) return;
+  }
+}
+
+EditLock::~EditLock() {
+  for (const std::string& folder : made_folders_) ::rmdir(folder.c_str());
+}
+
 std::string temporary_name() {
   std::uint64_t random = 0;
   if (::getrandom(&random, sizeof random, 0) < 0) throw_errno("getting random bytes");

@@ -56,6 +56,26 @@ class WithoutUmask {
 // Takes a lock of flock(2)'s kinds. Returns false if it is not free within `patience`.
 bool lock_file(const Fd& file, int kind, std::chrono::milliseconds patience);
 
+// Makes those who edit one file take turns, from before they read it until they have written it.
+// The lock is on the file's folder, since a file that is replaced loses its own. Where the folder
+// cannot be made or takes no locks, nothing is held, and the write reports what is wrong.
+class EditLock {
+ public:
+  // A link at `path` is followed. `held` is a lock that the caller has, which may be the same one.
+  explicit EditLock(const std::string& path, const EditLock* held = nullptr);
+  EditLock(const EditLock&) = delete;
+  EditLock& operator=(const EditLock&) = delete;
+  // Removes the folders that it made, if they are still empty.
+  ~EditLock();
+
+  // The deepest comes first.
+  const Strings& made_folders() const { return made_folders_; }
+
+ private:
+  Fd folder_;
+  Strings made_folders_;
+};
+
 // Returns a random hidden name that ends in .tmp, so that no reader picks up an unfinished file.
 std::string temporary_name();
 

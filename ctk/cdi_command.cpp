@@ -6,6 +6,7 @@
 #include "common/files.hpp"
 #include "common/log.hpp"
 #include "ctk/commands.hpp"
+#include "ctk/doctor/engines.hpp"
 #include "driver/generate.hpp"
 #include "driver/host.hpp"
 #include "driver/transform.hpp"
@@ -85,10 +86,28 @@ driver::Generation generation_for(const Arguments& args) {
   return generation;
 }
 
+// An engine discards the whole of a spec that is too new for it.
+void fit_to_engines(cdi::Spec& spec) {
+  // Only other device names would bring a spec below this, so the engines need not be run.
+  if (!doctor::is_newer_cdi(spec.version, "0.5.0")) return;
+  const auto ceiling = doctor::cdi_ceiling(doctor::find_engines());
+  if (!ceiling) return;
+  const std::string limit =
+      fmt::format("this {} reads up to CDI {}", ceiling->engine, ceiling->version);
+  driver::fit_to_version(spec, ceiling->version,
+                         fmt::format(", as {}; give non-root containers that group yourself, or "
+                                     "keep it with --max-cdi-version=0.7.0",
+                                     limit));
+  if (doctor::is_newer_cdi(spec.version, ceiling->version))
+    log::warning(fmt::format("the spec needs CDI {}, but {}; --max-cdi-version={} says why",
+                             spec.version, limit, ceiling->version));
+}
+
 int generate(const Arguments& args) {
   const std::string output = args.value("output");
   const cdi::Format format = format_for(args.value("format"), output);
-  const cdi::Spec spec = driver::generate_spec(generation_for(args));
+  cdi::Spec spec = driver::generate_spec(generation_for(args));
+  if (args.value("max-cdi-version").empty()) fit_to_engines(spec);
   write_output(output, cdi::format_spec(spec, format));
   if (output.empty()) return 0;
   log::info(fmt::format("wrote {} devices of {} to {}, as CDI {}", spec.devices.size(), spec.kind,
@@ -144,6 +163,8 @@ int transform(const Arguments& args) {
   if (side != "host" && side != "container")
     throw UsageError{"--relative-to is " + printable(side), Remedy{"use host or container"}};
   const std::string input = args.value("input", "-");
+  // A pipe may be fed by a command that wants the same lock.
+  const auto lock = lock_output(input == "-" ? "" : args.value("output"));
   cdi::Spec spec = input == "-"
                        ? cdi::parse_spec(read_all(STDIN_FILENO, max_document_size, "stdin"))
                        : cdi::load_spec(input);
@@ -182,7 +203,7 @@ commands::Command generate_command() {
               {"class,cdi-class", "NAME", "The second half of the kind",
                "NVIDIA_CTK_CDI_GENERATE_CLASS"},
               {"max-cdi-version", "VERSION",
-               "Use nothing newer; Podman 4.9 needs 0.6.0, and 4.3 needs 0.5.0",
+               "Use nothing newer; default: what the installed engines read",
                "NVIDIA_CTK_CDI_GENERATE_MAX_CDI_VERSION"},
               {"nvidia-cdi-hook-path,nvidia-ctk-path", "FILE",
                "The hook program; default: the one beside this", "NVIDIA_CTK_CDI_HOOK_PATH"},

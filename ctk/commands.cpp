@@ -5,6 +5,13 @@
 #include "common/process.hpp"
 
 namespace nvshim::ctk {
+namespace {
+
+bool means_stdout(const std::string& path) {
+  return path.empty() || path == "-" || path == "/dev/stdout";
+}
+
+}  // namespace
 
 std::string config_path(const Arguments& args) {
   // A subcommand may have a --config of its own, for another file.
@@ -22,9 +29,14 @@ std::string root_option(const Arguments& args, std::string_view name) {
 }
 
 void write_output(const std::string& path, std::string_view text) {
-  if (path.empty() || path == "-" || path == "/dev/stdout") return commands::print(text);
+  if (means_stdout(path)) return commands::print(text);
   make_folders(parent_path(path));
   replace_file(path, text);
+}
+
+std::optional<EditLock> lock_output(const std::string& path) {
+  if (means_stdout(path)) return std::nullopt;
+  return std::optional<EditLock>{std::in_place, path};
 }
 
 }  // namespace nvshim::ctk

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/commands.hpp"
+#include "common/files.hpp"
 #include "config/config.hpp"
 
 namespace nvshim::ctk {
@@ -22,6 +23,8 @@ std::string config_path(const Arguments& args);
 std::string root_option(const Arguments& args, std::string_view name);
 // Replaces the file atomically, or prints to stdout if `path` is empty or "-".
 void write_output(const std::string& path, std::string_view text);
+// Locks what write_output would replace, for a command whose input may be that very file.
+std::optional<EditLock> lock_output(const std::string& path);
 // Returns every key at its default. Those that sites often edit are set, the rest commented out.
 std::string default_config_text();
 

@@ -52,6 +52,8 @@ int show_or_change(const Arguments& args) {
   if (args.on("in-place") && args.has("output"))
     throw UsageError{"--in-place and --output exclude each other", Remedy{"give one of them"}};
   const std::string path = args.value("config-file", config_path(args));
+  const std::string output = args.on("in-place") ? path : args.value("output");
+  const auto lock = lock_output(output);
   const auto text = read_file_if_present(path, max_config_size);
   engines::Editor file{engines::Syntax::toml, text ? *text : default_config_text(), path};
   for (const std::string& value : args.values("set"))
@@ -59,7 +61,7 @@ int show_or_change(const Arguments& args) {
       set(file, assignment, args.value("set-list-separator"));
 
   if (const auto fault = config::parse_config({{path, file.text()}}).broken) throw Error{*fault};
-  write_output(args.on("in-place") ? path : args.value("output"), file.text());
+  write_output(output, file.text());
   return 0;
 }
 

@@ -44,7 +44,11 @@ Registration registration_for(const Arguments& args, const std::string& engine) 
       .handlers = {handler},
       .default_handler = args.on("nvidia-set-as-default") ? handler.name : "",
       .enable_cdi = args.on("cdi.enabled"),
+      .passed_annotations = args.list("container-annotations"),
       .ask_running_engine = choice(args, "config-source", {"file", "command"}) == "command"};
+  if (engine != "containerd" && !registration.passed_annotations.empty())
+    throw UsageError{"only containerd has container_annotations",
+                     Remedy{"leave out --container-annotations"}};
   if (args.has("drop-in-config")) registration.drop_in = args.value("drop-in-config");
   if (!registration.drop_in.value_or("").empty() && !registration.drop_in->starts_with('/'))
     throw UsageError{"--drop-in-config is not an absolute path", Remedy{"give it from /"}};
@@ -62,23 +66,49 @@ void check_program(const Registration& registration) {
                " does not exist yet; containers that use it will fail until it does");
 }
 
-void advise_on_crun(const Arguments& args, const std::string& default_program) {
-  if (base_name(default_program) != "crun") return;
-  const std::string path = config_path(args);
-  for (const std::string& name : config::load_config(path).config.runtimes)
-    if (const auto used = find_program(name, program_folders())) {
-      if (base_name(*used) == "crun") return;
-      break;
-    }
-  const ShellLine command{{"nvidia-ctk", "config", "--in-place", "--set",
-                           "nvidia-container-runtime.runtimes=" + default_program}};
-  log::warning(fmt::format(
-      "this node's default runtime is crun, but runtimes in {} would not choose it; run {}",
-      printable(path), command.in_backticks()));
+// A runtime that the installer put in place reads the config beside it.
+config::LoadedConfig config_of_runtime(const Arguments& args, const std::string& program) {
+  const std::string beside = config::config_path_beside(parent_path(program));
+  return config::load_config(program.starts_with('/') && exists(beside) ? beside
+                                                                        : config_path(args));
 }
 
-Change hook_file_change(const Arguments& args) {
-  const std::string path = absolute_path(args.value("oci-hook-path"));
+// An engine reaches its running containers through the default handler of the moment, and neither
+// runc nor crun reads the state that the other wrote.
+void check_low_level_runtime(const Arguments& args, const std::string& engine,
+                             const Registration& registration, const Change& change) {
+  const config::LoadedConfig loaded = config_of_runtime(args, registration.handlers[0].program);
+  const auto used = result_of([&] { return config::find_low_level_runtime(loaded); });
+  const bool is_kept = engines::is_our_runtime(change.default_program) ||
+                       engines::keeps_low_level_runtime(change, loaded.config.runtimes);
+  if (!used.fault && is_kept) return;
+  const std::string theirs = engines::low_level_runtime_of(change);
+  if (change.undoes) {
+    if (change.moves_default && !used.fault)
+      log::warning(fmt::format(
+          "{} goes back to {}, which cannot find the containers that our runtime has started with "
+          "{}; drain the node before the restart",
+          engine, printable(theirs), printable(used.value)));
+    return;
+  }
+
+  const std::string key = "nvidia-container-runtime.runtimes";
+  const auto setter = loaded.file_that_sets.find(key);
+  const std::string& file = setter == loaded.file_that_sets.end() ? loaded.path : setter->second;
+  const ShellLine command{
+      {"nvidia-ctk", "config", "--config-file", file, "--in-place", "--set", key + "=" + theirs}};
+  Error error{
+      fmt::format("{}'s default handler runs {}, but by runtimes in {} ours would {}", engine,
+                  printable(theirs), printable(file),
+                  used.fault ? "find no low-level runtime" : "run " + printable(used.value)),
+      Remedy{"run " + command.in_backticks()}};
+  if (used.fault && (is_kept || !is_executable_file(theirs))) error = *used.fault;
+  if (!change.moves_default) return log::warning(error.what());
+  error.add_context("as the default, our runtime would lose the engine's containers");
+  throw Error{error};
+}
+
+Change hook_file_change(const Arguments& args, const std::string& path) {
   if (args.on("remove")) return engines::undo(path);
   const std::string usual = find_helper("nvidia-container-runtime-hook")
                                 .value_or("/usr/bin/nvidia-container-runtime-hook");
@@ -89,10 +119,11 @@ Change hook_file_change(const Arguments& args) {
 
 Change engine_change(const Arguments& args, const std::string& engine) try {
   const Registration registration = registration_for(args, engine);
-  if (args.on("remove")) return engines::unregister_from(engine, registration);
-  check_program(registration);
-  Change change = engines::register_with(engine, registration);
-  advise_on_crun(args, change.default_program.value_or(""));
+  const bool removes = args.on("remove");
+  if (!removes) check_program(registration);
+  Change change = removes ? engines::unregister_from(engine, registration)
+                          : engines::register_with(engine, registration);
+  check_low_level_runtime(args, engine, registration, change);
   return change;
 } catch (const engines::ManualEdit& edit) {
   commands::print(edit.lines);
@@ -111,10 +142,23 @@ int configure(const Arguments& args) {
     return 0;
   }
 
-  const Change change = as_hook ? hook_file_change(args) : engine_change(args, engine);
-  for (const std::string& warning : change.warnings) log::warning(warning);
+  const std::string main_file = as_hook
+                                    ? absolute_path(args.value("oci-hook-path"))
+                                    : engines::main_file_of(engine, registration_for(args, engine));
+  const auto plan = [&] {
+    Change planned = as_hook ? hook_file_change(args, main_file) : engine_change(args, engine);
+    for (const std::string& warning : planned.warnings) log::warning(warning);
+    return planned;
+  };
   const bool dry_run = args.on("dry-run");
-  if (!dry_run) engines::commit(change);
+  Change change;
+  if (dry_run) {
+    change = plan();
+  } else {
+    const EditLock lock = engines::lock_engine_files(main_file);
+    change = plan();
+    engines::commit(change, lock);
+  }
   for (const engines::FileEdit& edit : change.edits)
     if (dry_run)
       commands::print(engines::unified_diff(edit.path, edit.before, edit.after));
@@ -147,6 +191,8 @@ commands::Command runtime_command() {
       {"nvidia-runtime-hook-path", "FILE", "The prestart hook, for oci-hook"},
       {"nvidia-set-as-default,set-as-default", "", "Make it the engine's default runtime"},
       {"cdi.enabled,cdi.enable,enable-cdi", "", "Turn on the engine's own CDI support"},
+      {"container-annotations", "LIST",
+       "Patterns of the annotations that containerd passes to the runtime, such as cdi.k8s.io/*"},
       {"dry-run", "", "Show the change as a diff, and make none"},
       {"remove", "", "Undo our change"}};
   const commands::Command configure_command{

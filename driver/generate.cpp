@@ -2,6 +2,7 @@
 
 #include "cdi-lib/validate.hpp"
 #include "common/log.hpp"
+#include "common/versions.hpp"
 #include "common/process.hpp"
 #include "driver/companions.hpp"
 #include "driver/nvml/selection.hpp"
@@ -157,7 +158,7 @@ void drop_repeats(std::vector<Item>& items) {
   items = std::move(kept);
 }
 
-void make_portable(cdi::Edits& edits, const Generation& generation) {
+void make_portable(cdi::Edits& edits) {
   for (cdi::DeviceNode& node : edits.device_nodes) {
     // Without them an engine asks the host's node, which is right after every boot.
     node.type.clear();
@@ -170,16 +171,19 @@ void make_portable(cdi::Edits& edits, const Generation& generation) {
   std::ranges::stable_sort(edits.mounts, {}, [](const cdi::Mount& mount) {
     return std::pair{std::ranges::count(mount.container_path, '/'), mount.container_path};
   });
-  if (!generation.highest_version.empty() && generation.highest_version < "0.7.0" &&
-      !edits.additional_gids.empty()) {
-    log::warning(
-        "additionalGids needs CDI 0.7.0 and is left out; give non-root containers that group "
-        "yourself");
-    edits.additional_gids.clear();
-  }
 }
 
 }  // namespace
+
+void fit_to_version(cdi::Spec& spec, std::string_view version, std::string_view advice) {
+  if (Version::parse(version) >= Version::parse("0.7.0")) return;
+  bool had_groups = !std::exchange(spec.edits.additional_gids, {}).empty();
+  for (cdi::Device& device : spec.devices)
+    had_groups = !std::exchange(device.edits.additional_gids, {}).empty() || had_groups;
+  if (had_groups)
+    log::warning(fmt::format("additionalGids needs CDI 0.7.0 and is left out{}", advice));
+  spec.version = cdi::needed_version(spec).version;
+}
 
 cdi::Spec generate_spec(const Generation& generation) {
   if (!generation.highest_version.empty() && !contains(cdi::versions, generation.highest_version))
@@ -217,13 +221,16 @@ cdi::Spec generate_spec(const Generation& generation) {
     spec.devices.push_back(std::move(all));
   }
   std::ranges::sort(spec.devices, {}, &cdi::Device::name);
-  for (cdi::Device& device : spec.devices) make_portable(device.edits, generation);
-  make_portable(spec.edits, generation);
+  for (cdi::Device& device : spec.devices) make_portable(device.edits);
+  make_portable(spec.edits);
+  const std::string& highest = generation.highest_version;
+  if (!highest.empty())
+    fit_to_version(spec, highest, "; give non-root containers that group yourself");
 
   const cdi::VersionNeed need = cdi::needed_version(spec);
-  if (!generation.highest_version.empty() && need.version > generation.highest_version)
+  if (!highest.empty() && Version::parse(need.version) > Version::parse(highest))
     throw Error{
-        fmt::format("CDI {} is too old for {}", generation.highest_version, need.feature),
+        fmt::format("CDI {} is too old for {}", highest, need.feature),
         Remedy{fmt::format("allow {}; below 0.5.0, names need --device-name-strategy type-index",
                            need.version)}};
   spec.version = need.version;

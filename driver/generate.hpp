@@ -24,5 +24,8 @@ struct Generation {
 
 // The spec carries the lowest cdiVersion that works.
 cdi::Spec generate_spec(const Generation& generation);
+// Takes out what CDI `version` lacks and a container can do without, with a warning that ends in
+// `advice`. The spec may still need a newer version.
+void fit_to_version(cdi::Spec& spec, std::string_view version, std::string_view advice);
 
 }  // namespace nvshim::driver

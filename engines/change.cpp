@@ -5,6 +5,7 @@
 #include "common/error.hpp"
 #include "common/files.hpp"
 #include "common/paths.hpp"
+#include "engines/handlers.hpp"
 #include "engines/toml_text.hpp"
 
 namespace nvshim::engines {
@@ -20,6 +21,8 @@ struct ChangedFile {
   std::string written;
   // The record is written first, so after a kill the file may still hold this.
   Contents replaced;
+  // The keys of handlers that we added, and of which `original` holds what somebody added later.
+  std::vector<Strings> edited_handlers;
 
   bool is_unedited(const Contents& now) const { return now && (now == written || now == replaced); }
 };
@@ -27,6 +30,7 @@ struct ChangedFile {
 struct UndoRecord {
   std::vector<ChangedFile> files;
   Strings created_folders;
+  Strings passed_annotations;
 };
 
 std::string record_path(const std::string& main_file) { return main_file + ".nvshim-undo"; }
@@ -57,13 +61,15 @@ UndoRecord read_record(const std::string& main_file) {
   try {
     const Json from = parse_json(*text, RepeatedKeys::refuse);
     if (from.at("format") != record_format) throw Error{"a newer release wrote it"};
-    UndoRecord record{.created_folders = from.at("createdFolders")};
+    UndoRecord record{.created_folders = from.at("createdFolders"),
+                      .passed_annotations = from.value("passedAnnotations", Strings{})};
     for (const Json& file : from.at("files"))
       record.files.push_back(
           {file.at("path"), file.at("syntax") == "json" ? Syntax::json : Syntax::toml,
            file.at("created"), utf8_to_latin1(file.at("original")),
            utf8_to_latin1(file.at("written")),
-           file.contains("replaced") ? utf8_to_latin1(file.at("replaced")) : Contents{}});
+           file.contains("replaced") ? utf8_to_latin1(file.at("replaced")) : Contents{},
+           file.value("editedHandlers", std::vector<Strings>{})});
     return record;
   } catch (const std::exception& error) {
     throw Error{
@@ -81,11 +87,12 @@ std::string format_record(const UndoRecord& record) {
                      {"original", latin1_to_utf8(entry.original)},
                      {"written", latin1_to_utf8(entry.written)}});
     if (entry.replaced) files.back()["replaced"] = latin1_to_utf8(*entry.replaced);
+    if (!entry.edited_handlers.empty()) files.back()["editedHandlers"] = entry.edited_handlers;
   }
-  return dump_json({{"format", record_format},
-                    {"createdFolders", record.created_folders},
-                    {"files", files}}) +
-         "\n";
+  Json document{
+      {"format", record_format}, {"createdFolders", record.created_folders}, {"files", files}};
+  if (!record.passed_annotations.empty()) document["passedAnnotations"] = record.passed_annotations;
+  return dump_json(document) + "\n";
 }
 
 // Reverts what differs between `original` and `written` at `key`, where it still is as written.
@@ -116,13 +123,60 @@ Contents without_our_change(const ChangedFile& entry, const Contents& now) {
                                       : file.text();
 }
 
-UndoRecord record_after(const Change& change) {
+// Returns the keys of the handlers that we added to the file, and of which `rest` still has a part.
+std::vector<Strings> half_handlers(const ChangedFile& entry, const Contents& rest) {
+  // A hook file may have replaced a text that is not JSON.
+  const auto keys_in = [&](const std::string& text) {
+    return result_of([&] { return handler_keys(parse_document(entry.syntax, text, entry.path)); })
+        .value;
+  };
+  std::vector<Strings> keys = keys_in(rest.value_or(""));
+  const std::vector<Strings> original = keys_in(entry.original);
+  const std::vector<Strings> written = keys_in(entry.written);
+  std::erase_if(keys, [&](const Strings& key) {
+    return !contains(entry.edited_handlers, key) &&
+           (contains(original, key) || !contains(written, key));
+  });
+  return keys;
+}
+
+// Half a handler runs containers without their GPUs, or keeps the engine from starting. So one that
+// still runs our program goes whole, and one that somebody has given another program stays whole.
+Contents without_our_handlers(const ChangedFile& entry, const Contents& now, Strings& warnings) {
+  Contents rest = without_our_change(entry, now);
+  const std::vector<Strings> halves = half_handlers(entry, rest);
+  if (!now || !rest || halves.empty()) return rest;
+  Editor file{entry.syntax, *rest, entry.path};
+  for (const Strings& key : halves) {
+    const Json handler = value_at(parse_document(entry.syntax, *now, entry.path), key);
+    const std::string program = program_of(handler);
+    const std::string written =
+        program_of(value_at(parse_document(entry.syntax, entry.written, entry.path), key));
+    if (program.empty() || (program != written && !is_our_runtime(program))) {
+      file.set(key, handler);
+      continue;
+    }
+    if (const Strings lost = differing_keys(file.get(key), Json::object()); !lost.empty())
+      warnings.push_back(fmt::format("the handler {} leaves {} together with the later edits of {}",
+                                     printable(key.back()), printable(entry.path),
+                                     summarize(lost, 6)));
+    file.erase(key);
+  }
+  const std::string text = entry.syntax == Syntax::toml
+                               ? toml_without_new_empty_tables(file.text(), entry.original)
+                               : file.text();
+  return entry.created && trim(text) == trim(entry.original) ? Contents{} : text;
+}
+
+UndoRecord record_after(const Change& change, const EditLock& lock) {
   UndoRecord record = read_record(change.main_file);
+  for (const std::string& folder : lock.made_folders()) append_new(record.created_folders, folder);
+  for (const std::string& pattern : change.passed_annotations)
+    append_new(record.passed_annotations, pattern);
   const auto note_missing_folders = [&](const std::string& file) {
     for (std::string folder = parent_path(file); !exists(folder); folder = parent_path(folder))
       append_new(record.created_folders, folder);
   };
-  note_missing_folders(change.main_file);
   for (const FileEdit& edit : change.edits) {
     if (edit.changes_nothing() || !edit.after || edit.is_backup) continue;
     auto known = std::ranges::find(record.files, edit.path, &ChangedFile::path);
@@ -131,8 +185,13 @@ UndoRecord record_after(const Change& change) {
     if (known == record.files.end()) known = record.files.emplace(record.files.end());
     const bool created = edit.skeleton || !original;
     const std::string skeleton = edit.skeleton.value_or(known->created ? known->original : "");
-    *known = {edit.path,   edit.syntax, created, created ? skeleton : *original,
-              *edit.after, edit.before};
+    *known = {.path = edit.path,
+              .syntax = edit.syntax,
+              .created = created,
+              .original = created ? skeleton : *original,
+              .written = *edit.after,
+              .replaced = edit.before,
+              .edited_handlers = half_handlers(*known, created ? Contents{} : original)};
     note_missing_folders(edit.path);
   }
   // A folder must be removed before its parent.
@@ -176,15 +235,26 @@ Contents without_our_changes(const std::string& main_file, const std::string& pa
   return read_engine_file(path);
 }
 
+Strings annotations_on_record(const std::string& main_file) {
+  return read_record(main_file).passed_annotations;
+}
+
+bool Change::is_stale() const {
+  return std::ranges::any_of(
+      edits, [](const FileEdit& edit) { return read_engine_file(edit.path) != edit.before; });
+}
+
 Change undo(const std::string& main_file) {
   Change change{.main_file = main_file, .undoes = true};
   std::vector<ChangedFile> files = read_record(main_file).files;
   std::ranges::reverse(files);
   for (const ChangedFile& entry : files) {
     const Contents now = read_engine_file(entry.path);
-    change.edits.push_back({entry.path, entry.syntax, now, without_our_change(entry, now)});
-    if (now && !entry.is_unedited(now))
-      change.warnings.push_back(printable(entry.path) + " has been edited since; those edits stay");
+    change.edits.push_back({entry.path, entry.syntax, now,
+                            without_our_handlers(entry, now, change.warnings)});
+    if (now && !entry.is_unedited(now) && change.edits.back().after)
+      change.warnings.push_back(printable(entry.path) +
+                                " has been edited since; edits outside our handlers stay");
     constexpr std::string_view ours = "nvidia-container-runtime";
     if (cut(change.edits.back().after.value_or(""), ours) && !cut(entry.original, ours))
       change.warnings.push_back(
@@ -202,9 +272,13 @@ Change reversal(const Change& change) {
   return back;
 }
 
-void commit(const Change& change) {
+EditLock lock_engine_files(const std::string& main_file) {
+  return EditLock{record_path(main_file)};
+}
+
+void commit(const Change& change, const EditLock& lock) {
   if (change.is_empty() && !change.undoes) return;
-  const UndoRecord record = record_after(change);
+  const UndoRecord record = record_after(change, lock);
   const std::string record_file = record_path(change.main_file);
   const FileEdit record_edit{.path = record_file,
                              .before = read_file_if_present(record_file, max_document_size),
@@ -219,6 +293,8 @@ void commit(const Change& change) {
 
   for (auto edit = edits.begin(); edit != edits.end(); ++edit) {
     try {
+      // A drop-in, or the target of a link, may be shared with another main file.
+      const EditLock own_lock{edit->path, &lock};
       if (read_file_if_present(edit->path, max_document_size) != edit->before)
         throw Error{printable(edit->path) + " was changed by somebody else meanwhile",
                     Remedy{"try again"}};

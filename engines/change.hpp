@@ -1,6 +1,7 @@
 // A change to an engine's files: showing it, making it, and taking it back.
 #pragma once
 
+#include "common/files.hpp"
 #include "engines/editor.hpp"
 
 namespace nvshim::engines {
@@ -25,12 +26,17 @@ struct Change {
   std::vector<FileEdit> edits;  // Their order leaves a working engine after every step.
   bool undoes = false;
   bool repairs = false;  // The files as they were would keep the engine from starting.
-  // This is the low-level runtime of the engine's own default handler. It is empty if that handler
-  // names none, and nothing if we cannot tell.
-  std::optional<std::string> default_program;
+  // This is the low-level runtime of the engine's own default handler, by path or by name. It is
+  // empty for the engine's built-in runc.
+  std::string default_program;
+  // Containers that name no handler come to our runtime by this change, or leave it.
+  bool moves_default = false;
+  Strings passed_annotations;  // The record keeps these for later registrations.
   Strings warnings;
 
   bool is_empty() const { return std::ranges::all_of(edits, &FileEdit::changes_nothing); }
+  // Whether somebody has changed one of its files since it was worked out.
+  bool is_stale() const;
 };
 
 Contents read_engine_file(const std::string& path);
@@ -41,12 +47,17 @@ bool is_on_record(const std::string& main_file, const std::string& path);
 // Returns the file as undoing would leave it.
 Contents without_our_changes(const std::string& main_file, const std::string& path);
 
+// Returns the annotations that earlier registrations were asked to pass on.
+Strings annotations_on_record(const std::string& main_file);
+
 // Takes back what we changed, and only that. If nobody has edited a file since, its bytes return.
 Change undo(const std::string& main_file);
 // Takes back one change, and leaves earlier ones. Call it before that change is committed.
 Change reversal(const Change& change);
 
+// Hold this from before a change is worked out until it is committed.
+EditLock lock_engine_files(const std::string& main_file);
 // Each file is replaced atomically. If one cannot be, the others are put back.
-void commit(const Change& change);
+void commit(const Change& change, const EditLock& lock);
 
 }  // namespace nvshim::engines

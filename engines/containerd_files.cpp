@@ -4,8 +4,8 @@
 
 #include <array>
 #include <nlohmann/json.hpp>
+#include <span>
 
-#include "common/confined_root.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
 
@@ -36,30 +36,86 @@ std::string rancher_drop_in(const File& root) {
   return "";
 }
 
-Strings expand(const std::string& pattern, const std::string& importer,
+// Unlike a shell's, Go's * also matches a name that starts with a dot.
+Strings paths_matching(const std::string& pattern) {
+  Strings paths{"/"};
+  for (const std::string& part : split_list(pattern, '/')) {
+    const bool is_plain = part.find_first_of("*?[\\") == std::string::npos;
+    Strings longer;
+    for (const std::string& folder : paths)
+      for (const std::string& name : is_plain ? Strings{part} : list_folder(folder))
+        if (::fnmatch(part.c_str(), name.c_str(), 0) == 0 && exists(join_path(folder, name)))
+          longer.push_back(join_path(folder, name));
+    paths = std::move(longer);
+  }
+  return paths;
+}
+
+Strings expand(const Layout& layout, const std::string& pattern, std::string importer,
                const std::vector<FileEdit>& edits) {
-  const std::string absolute = clean_path(path_from(parent_path(importer), pattern));
-  if (!contains(pattern, '*')) return {absolute};
-  Strings paths = ConfinedRoot{"/"}.glob(absolute);
+  if (!contains(pattern, '*')) return {clean_path(path_from(parent_path(importer), pattern))};
+  // These releases match a relative pattern in their working directory, which systemd makes /.
+  if (layout.is_before("1.6.29") || (layout.is_before("1.7.16") && !layout.is_before("1.7")))
+    importer = "/" + base_name(importer);
+  Strings paths = paths_matching(clean_path(path_from(parent_path(importer), pattern)));
   for (const FileEdit& edit : edits) {
     std::erase(paths, edit.path);
     if (edit.after && import_covers(pattern, importer, edit.path)) paths.push_back(edit.path);
   }
-  std::ranges::sort(paths);
+  sort_as_go_walks(paths);
   return paths;
+}
+
+constexpr auto keys_of_handler = std::to_array<std::string_view>(
+    {"runtime_type", "container_annotations", "options"});
+constexpr auto keys_of_options =
+    std::to_array<std::string_view>({"BinaryName", "Root", "Runtime", "SystemdCgroup"});
+
+// Returns the member of `table` that containerd takes for `key`, or `key` if there is none.
+std::string member_for(const Json& table, std::string_view key, Spelling spelling) {
+  Strings forms{std::string{key}, lowercase(key), std::string{key},
+                lowercase(key.substr(0, 1)).append(key.substr(1))};
+  for (char& c : forms[2]) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  if (spelling == Spelling::any_case) {
+    // It writes the table out in sorted order and reads it again, so the last form wins.
+    forms = member_names(table);
+    std::ranges::sort(forms, std::greater{});
+  }
+  for (const std::string& form : forms)
+    if (equals_ignoring_case(form, key) && table.contains(form)) return form;
+  return std::string{key};
+}
+
+Json table_as_read(const Json& table, std::span<const std::string_view> keys, Spelling spelling) {
+  if (!table.is_object()) return table;
+  Json read = Json::object();
+  for (const auto& member : table.items()) {
+    const auto key = std::ranges::find_if(
+        keys, [&](std::string_view known) { return equals_ignoring_case(known, member.key()); });
+    if (key == keys.end())
+      read[member.key()] = member.value();
+    else if (member.key() == member_for(table, *key, spelling))
+      read[std::string{*key}] = member.value();
+  }
+  return read;
 }
 
 }  // namespace
 
+std::string find_root(const Registration& registration) {
+  const std::string root = choose_root(registration);
+  // MicroK8s has no drop-ins, but fills in this plain TOML file at each start.
+  const std::string microk8s = parent_path(root) + "/containerd-template.toml";
+  return exists(microk8s) ? microk8s : root;
+}
+
 Layout find_layout(const Registration& registration) {
-  Layout layout{.root = choose_root(registration),
+  Layout layout{.root = find_root(registration),
                 .drop_in = registration.drop_in.value_or(containerd_drop_in)};
   const std::string folder = parent_path(layout.root);
   const std::string text = read_engine_file(layout.root).value_or("");
-  const bool is_microk8s = exists(folder + "/containerd-template.toml");
+  const bool is_microk8s = base_name(layout.root) == "containerd-template.toml";
   if (is_microk8s) {
-    // MicroK8s has no drop-ins, but fills in this plain TOML file at each start.
-    layout.root = folder + "/containerd-template.toml";
     layout.drop_in = registration.drop_in.value_or("");
   } else if (cut(text, "k0s_managed=true")) {
     layout.root_is_generated = layout.is_k0s = true;
@@ -73,6 +129,8 @@ Layout find_layout(const Registration& registration) {
   // The containerd on PATH is not a distribution's own.
   if (!registration.executable.empty() || (!layout.root_is_generated && !is_microk8s))
     layout.program = engine_program(registration, "containerd");
+  // A program that cannot say fails again when it is asked to check the files.
+  if (layout.program) layout.release = result_of([&] { return release_of(*layout.program); }).value;
   return layout;
 }
 
@@ -94,9 +152,9 @@ bool import_covers(const std::string& pattern, const std::string& importer,
                                 : absolute == path;
 }
 
-std::vector<File> load_files(const std::string& root, const std::vector<FileEdit>& edits) {
+std::vector<File> load_files(const Layout& layout, const std::vector<FileEdit>& edits) {
   std::vector<File> files;
-  Strings paths{root};
+  Strings paths{layout.root};
   for (std::size_t next = 0; next < paths.size(); ++next) {
     const std::string path = paths[next];
     const auto edit = std::ranges::find(edits, path, &FileEdit::path);
@@ -107,7 +165,7 @@ std::vector<File> load_files(const std::string& root, const std::vector<FileEdit
                   Remedy{"create it, or take it out of imports"}};
     files.push_back({path, text.value_or("")});
     for (const std::string& pattern : imports_of(files.back()))
-      for (std::string& imported : expand(pattern, path, edits))
+      for (std::string& imported : expand(layout, pattern, path, edits))
         append_new(paths, std::move(imported));
   }
   return files;
@@ -148,6 +206,31 @@ bool cri_is_disabled(const std::vector<File>& files) {
     const Json disabled = value_at(document_of(file), {"disabled_plugins"});
     return contains(disabled, "cri") || contains(disabled, cri_key(2)[1]);
   });
+}
+
+Json handler_as_read(const Json& handler, Spelling spelling) {
+  Json read = table_as_read(handler, keys_of_handler, spelling);
+  if (read.contains("options"))
+    read["options"] = table_as_read(read["options"], keys_of_options, spelling);
+  return read;
+}
+
+Json cri_as_read(Json cri, Spelling spelling) {
+  for (const std::string& name : member_names(value_at(cri, {"containerd", "runtimes"}))) {
+    Json& handler = cri["containerd"]["runtimes"][name];
+    handler = handler_as_read(handler, spelling);
+  }
+  return cri;
+}
+
+Json spelled_like(const Json& handler, const Json& existing, Spelling spelling) {
+  Json spelled = Json::object();
+  for (const auto& [key, value] : handler.items()) {
+    const std::string name = member_for(existing, key, spelling);
+    spelled[name] =
+        key == "options" ? spelled_like(value, value_at(existing, {name}), spelling) : value;
+  }
+  return spelled;
 }
 
 std::optional<Version> release_of(const std::string& program) {

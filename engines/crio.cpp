@@ -1,9 +1,13 @@
 // Registering with CRI-O, by a drop-in or by hooks.d.
+#include <fcntl.h>
+
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "common/files.hpp"
 #include "common/paths.hpp"
 #include "engines/handlers.hpp"
+#include "engines/toml_text.hpp"
 
 namespace nvshim::engines {
 namespace {
@@ -11,25 +15,45 @@ namespace {
 Strings crio_handlers_key() { return {"crio", "runtime", "runtimes"}; }
 Strings crio_default_key() { return {"crio", "runtime", "default_runtime"}; }
 
-// CRI-O reads the root and then every file in the folder, whatever its name ends in. `text` stands
-// in for the file at `path`.
-std::vector<File> load_crio_files(const std::string& root, const std::string& folder,
-                                  const std::string& path, const Contents& text) {
+// CRI-O walks the folder and those in it, and reads every file, whatever its name ends in.
+Strings files_below(const std::string& folder) {
   Strings paths;
-  for (const std::string& name : list_folder(folder))
-    if (!is_folder(join_path(folder, name))) paths.push_back(join_path(folder, name));
-  if (path != root) append_new(paths, path);
-  std::ranges::sort(paths);
+  for (const std::string& name : list_folder(folder)) {
+    const std::string path = join_path(folder, name);
+    append(paths, is_folder(path) && !read_link(AT_FDCWD, path) ? files_below(path) : Strings{path});
+  }
+  return paths;
+}
+
+// Returns the root and then the drop-ins, in CRI-O's order. `edits` stand in for what is on disk.
+std::vector<File> load_crio_files(const std::string& root, const std::string& folder,
+                                  const std::vector<FileEdit>& edits = {}) {
+  Strings paths = files_below(folder);
+  for (const FileEdit& edit : edits)
+    if (edit.path != root) append_new(paths, edit.path);
+  sort_as_go_walks(paths);
   std::vector<File> files;
-  for (const std::string& file : Strings{root} + paths)
-    files.push_back({file, (file == path ? text : read_engine_file(file)).value_or("")});
+  for (const std::string& path : Strings{root} + paths) {
+    const auto edit = std::ranges::find(edits, path, &FileEdit::path);
+    files.push_back(
+        {path, (edit == edits.end() ? read_engine_file(path) : edit->after).value_or("")});
+  }
   return files;
+}
+
+// A handler's table replaces an earlier one of that name whole. Every other key stands alone.
+Json overlaid(Json settings, const Json& later) {
+  settings.merge_patch(later);
+  const Json handlers = value_at(later, crio_handlers_key());
+  for (const std::string& name : member_names(handlers))
+    settings["crio"]["runtime"]["runtimes"][name] = handlers[name];
+  return settings;
 }
 
 Json merged(const std::vector<File>& files) {
   Json all = Json::object();
   for (const File& file : files)
-    all.merge_patch(parse_document(Syntax::toml, file.text, file.path));
+    all = overlaid(all, parse_document(Syntax::toml, file.text, file.path));
   return all;
 }
 
@@ -37,34 +61,80 @@ Json read_report(const std::string& program, const Strings& arguments) {
   return parse_document(Syntax::toml, run_engine(program, arguments), "CRI-O's report");
 }
 
-Json report_on_files(const std::string& program, const std::vector<File>& files) {
+// Without --default, the report leaves out whatever is at its built-in value.
+Json report_on_files(const std::string& program, const std::vector<File>& files,
+                     const Strings& options = {}) {
   StagingFolder root;
   StagingFolder drop_ins;
   for (std::size_t i = 1; i < files.size(); ++i)
-    drop_ins.write(base_name(files[i].path), files[i].text);
-  return read_report(program, {"--config", root.write("crio.conf", files[0].text), "--config-dir",
-                               drop_ins.path(), "config"});
+    drop_ins.write(fmt::format("{:06}-{}", i, base_name(files[i].path)), files[i].text);
+  return read_report(program, Strings{"--config", root.write("crio.conf", files[0].text),
+                                      "--config-dir", drop_ins.path(), "config"} +
+                                  options);
 }
 
-// Returns the name and settings of the handler that ours copy. Only the daemon knows a built-in
-// one, which no file spells out.
-std::pair<std::string, Json> default_handler_of(const Registration& registration, const Json& files,
-                                                const std::optional<std::string>& program,
-                                                Strings& warnings) {
-  const auto default_in = [](const Json& settings) {
-    std::string name = text_at(settings, crio_default_key());
-    if (name.empty() || name.starts_with("nvidia")) name = "crun";
-    return std::pair{name, handler_to_copy(value_at(settings, crio_handlers_key()), name)};
-  };
-  auto known = default_in(files);
-  if (!known.second.empty() || !program || !registration.ask_running_engine) return known;
+// What CRI-O has where no file speaks. Until 1.30 that was runc, so the program is asked.
+struct BuiltIn {
+  explicit BuiltIn(const std::optional<std::string>& program) {
+    if (program) settings = report_on_files(*program, {File{}}, {"--default"});
+    if (const std::string own = text_at(settings, crio_default_key()); !own.empty()) name = own;
+    const Json reported = value_at(settings, crio_handlers_key() + Strings{name});
+    for (const std::string& key : member_names(reported))
+      if (reported[key] != "" && reported[key] != false) handler[key] = reported[key];
+  }
+
+  // Every handler that names no folder gets the built-in one's, whatever program it runs.
+  std::string state_folder_of(const Json& other) const {
+    for (const Json& candidate : {other, handler})
+      if (std::string folder = text_at(candidate, {"runtime_root"}); !folder.empty()) return folder;
+    return "/run/" + name;
+  }
+
+  Json settings = Json::object();
+  std::string name = "crun";
+  Json handler = Json::object();
+};
+
+std::string type_of(const Json& handler) {
+  const std::string type = text_at(handler, {"runtime_type"});
+  return type.empty() ? "oci" : type;
+}
+
+struct NamedHandler {
+  std::string name;
+  Json settings;
+
+  // CRI-O looks on PATH for a program of the handler's name.
+  std::string program() const {
+    const std::string path = text_at(settings, {"runtime_path"});
+    return path.empty() ? name : path;
+  }
+};
+
+NamedHandler default_in(const Json& settings, const BuiltIn& built_in) {
+  for (const std::string& name : {text_at(settings, crio_default_key()), built_in.name}) {
+    if (Json handler = value_at(settings, crio_handlers_key() + Strings{name}); handler.is_object())
+      return {name, handler};
+    // Without the program, we do not know which of the two is built in.
+    if (name != built_in.name && (name == "runc" || name == "crun")) return {name, Json::object()};
+  }
+  return {built_in.name, built_in.handler};
+}
+
+// Returns the default handler as it is without our changes, which `theirs` leaves out. The daemon
+// may have been given one on its command line.
+NamedHandler usual_handler(const Registration& registration, const Json& theirs,
+                           const BuiltIn& built_in, const std::optional<std::string>& program,
+                           Strings& warnings) {
+  NamedHandler known = default_in(theirs, built_in);
+  if (!program || !registration.ask_running_engine ||
+      value_at(theirs, crio_handlers_key()).contains(known.name))
+    return known;
   try {
     Json running = read_report(*program, {"status", "config"});
-    // Its default may be one that we set.
-    if (std::ranges::count(registration.handlers, text_at(running, crio_default_key()),
-                           &Handler::name))
-      running["crio"]["runtime"]["default_runtime"] = known.first;
-    return default_in(running);
+    if (runs_ours(default_in(running, built_in).settings, registration))
+      running["crio"]["runtime"]["default_runtime"] = known.name;
+    return default_in(running, built_in);
   } catch (const Error& error) {
     if (!registration.falls_back_on_files) throw;
     warnings.push_back(error.cause() + "; going by its files alone");
@@ -72,79 +142,116 @@ std::pair<std::string, Json> default_handler_of(const Registration& registration
   }
 }
 
+// An administrator's settings for the handler stand, and its running pods rely on them.
+Json our_handler(Json handler, const Json& existing, const std::string& runtime,
+                 const BuiltIn& built_in) {
+  // CRI-O would run these programs in place of ours.
+  handler.erase("platform_runtime_paths");
+  if (existing.is_object()) {
+    if (built_in.state_folder_of(existing) != built_in.state_folder_of(handler))
+      handler.erase("runtime_root");
+    if (type_of(existing) != type_of(handler))
+      for (const char* key : {"runtime_type", "monitor_path", "monitor_env"}) handler.erase(key);
+    handler.merge_patch(existing);
+  }
+  if (value_at(handler, {"inherit_default_runtime"}) == true)
+    handler["inherit_default_runtime"] = false;
+  // CRI-O does not start if a handler of the type oci has conmon-rs as its monitor.
+  const bool is_pod = type_of(handler) == "pod" ||
+                      base_name(text_at(handler, {"monitor_path"})).starts_with("conmonrs");
+  // CRI-O's own packages keep conmon off PATH.
+  if (const char* conmon = "/usr/libexec/crio/conmon";
+      !is_pod && !handler.contains("monitor_path") && exists(conmon))
+    handler["monitor_path"] = conmon;
+  handler.merge_patch({{"runtime_path", runtime}, {"runtime_type", is_pod ? "pod" : "oci"}});
+  return handler;
+}
+
+// Throws if a file after ours has `table`, and so takes away the value that we gave `key`.
+void check_last_word(const std::vector<File>& files, const Strings& table, const Strings& key,
+                     const std::string& value) {
+  if (text_at(merged(files), key) == value) return;
+  for (const File& file : files | std::views::reverse)
+    if (!value_at(merged({file}), table).is_null())
+      throw Error{fmt::format("{}, which CRI-O loads later, would override {}, so nothing was "
+                              "changed",
+                              printable(file.path), toml_key(table)),
+                  Remedy{"take that out of it, or give --drop-in-config a name that sorts after"}};
+}
+
 }  // namespace
 
 Json crio_settings() {
   const std::string root = crio_config;
-  return merged(load_crio_files(root, root + ".d", root, read_engine_file(root)));
+  return merged(load_crio_files(root, root + ".d"));
 }
 
 Change register_with_crio(const Registration& registration) {
-  const std::string root = main_file_of(registration, crio_config);
+  const std::string root = main_file_of("crio", registration);
   const std::string drop_in = registration.drop_in.value_or(crio_drop_in);
   const std::string folder = drop_in.empty() ? root + ".d" : parent_path(drop_in);
   const std::string path = drop_in.empty() ? root : drop_in;
   const auto program = engine_program(registration, "crio");
   Change change{.main_file = root};
 
-  FileEdit edit{.path = path, .before = read_engine_file(path)};
-  Contents start = starting_text(registration, root, path);
+  FileEdit edit{.path = path,
+                .before = read_engine_file(path),
+                .after = starting_text(registration, root, path)};
   if (path != root && is_superseded(registration, root, edit)) {
     back_up(edit, "is an earlier installer's", change);
-    start.reset();
+    edit.after.reset();
     edit.skeleton = "";
   }
-  const std::vector<File> old_files = load_crio_files(root, folder, path, start);
+  const std::vector<File> old_files = load_crio_files(root, folder, {edit});
   for (const File& file : old_files)
-    check_letter_case(
-        merged({file}), file.path,
-        {"crio.runtime.default_runtime", "crio.runtime.runtimes.*.runtime_path",
-         "crio.runtime.runtimes.*.runtime_type", "crio.runtime.runtimes.*.monitor_path"});
-  const Json settings = merged(old_files);
-  const Json handlers = value_at(settings, crio_handlers_key());
-  const auto [default_name, model] =
-      default_handler_of(registration, settings, program, change.warnings);
-  if (model.contains("runtime_path"))
-    change.default_program = text_at(model, {"runtime_path"});
-  else if (default_name == text_at(settings, crio_default_key()))
-    change.default_program = default_name;
+    check_letter_case(merged({file}), file.path,
+                      {"crio.runtime.default_runtime", "crio.runtime.runtimes.*.runtime_path",
+                       "crio.runtime.runtimes.*.runtime_type", "crio.runtime.runtimes.*.runtime_root",
+                       "crio.runtime.runtimes.*.monitor_path"});
+  const Json handlers = value_at(merged(old_files), crio_handlers_key());
+  const Json theirs = merged(without_our_changes(root, old_files));
+  const BuiltIn built_in{program};
+  const NamedHandler usual = usual_handler(registration, theirs, built_in, program, change.warnings);
+  // A handler of the type vm runs a shim, and is no model for ours.
+  NamedHandler model = usual;
+  if (type_of(usual.settings) == "vm")
+    model = default_in(overlaid(theirs, {{"crio", {{"runtime", {{"default_runtime", ""}}}}}}),
+                       built_in);
+  change.default_program = model.program();
+  change.moves_default =
+      !registration.default_handler.empty() &&
+      !runs_ours(default_in(merged(load_crio_files(root, folder)), built_in).settings, registration);
+  if (change.moves_default && model.name != usual.name)
+    throw default_of_another_kind(usual.name, "vm");
 
-  Editor file{Syntax::toml, start.value_or(""), path};
+  Editor file{Syntax::toml, edit.after.value_or(""), path};
   std::vector<Strings> ours{crio_default_key()};
   if (!registration.default_handler.empty())
     file.set(crio_default_key(), registration.default_handler);
   for (const auto& [name, runtime] : registration.handlers) {
-    Json handler = model;
-    if (const Json existing = value_at(handlers, {name}); existing.is_object())
-      handler.merge_patch(existing);
-    // CRI-O's own packages keep conmon off PATH.
-    if (const char* conmon = "/usr/libexec/crio/conmon";
-        !handler.contains("monitor_path") && exists(conmon))
-      handler["monitor_path"] = conmon;
-    handler.merge_patch({{"runtime_path", runtime}, {"runtime_type", "oci"}});
+    const Json handler = our_handler(model.settings, value_at(handlers, {name}), runtime, built_in);
+    if (change.moves_default && name == registration.default_handler) {
+      check_like_default(name, "runtime_root", built_in.state_folder_of(handler),
+                         built_in.state_folder_of(usual.settings));
+      check_like_default(name, "runtime_type", type_of(handler), type_of(usual.settings));
+    }
     ours.push_back(crio_handlers_key() + Strings{name});
     file.set(ours.back(), handler);
   }
   edit.after = file.text();
   change.edits.push_back(edit);
 
-  const std::vector<File> new_files = load_crio_files(root, folder, path, edit.after);
-  const Json result = merged(new_files);
-  for (const auto& [name, runtime] : registration.handlers)
-    if (text_at(result, crio_handlers_key() + Strings{name, "runtime_path"}) != runtime)
-      throw Error{
-          fmt::format("a later file in {} would hide the handler {}, so nothing was changed",
-                      printable(folder), printable(name)),
-          Remedy{"give --drop-in-config a name that sorts last"}};
-  if (!registration.default_handler.empty() &&
-      text_at(result, crio_default_key()) != registration.default_handler)
-    throw Error{
-        fmt::format("a later file in {} would override default_runtime, so nothing was changed",
-                    printable(folder)),
-        Remedy{"take that setting out of it"}};
+  const std::vector<File> new_files = load_crio_files(root, folder, {edit});
+  for (const auto& [name, runtime] : registration.handlers) {
+    const Strings table = crio_handlers_key() + Strings{name};
+    check_last_word(new_files, table, table + Strings{"runtime_path"}, runtime);
+  }
+  if (!registration.default_handler.empty())
+    check_last_word(new_files, crio_default_key(), crio_default_key(), registration.default_handler);
   if (program)
-    check_only_ours_changed(report_on_files(*program, old_files),
-                            report_on_files(*program, new_files), ours, "CRI-O");
+    check_only_ours_changed(overlaid(built_in.settings, report_on_files(*program, old_files)),
+                            overlaid(built_in.settings, report_on_files(*program, new_files)), ours,
+                            "CRI-O");
   else
     change.warnings.emplace_back(
         "CRI-O itself has not checked the result; --executable-path names it");
@@ -154,18 +261,29 @@ Change register_with_crio(const Registration& registration) {
 }
 
 Change unregister_from_crio(const Registration& registration) {
-  const std::string root = main_file_of(registration, crio_config);
+  const std::string root = main_file_of("crio", registration);
   Change change = undo(root);
-  for (const FileEdit& edit : change.edits) {
-    const std::string folder = edit.path == root ? root + ".d" : parent_path(edit.path);
-    const std::vector<File> files = load_crio_files(root, folder, edit.path, edit.after);
-    const Json settings = merged(files);
-    if (const std::string name = text_at(settings, crio_default_key());
-        !contains(Strings{"", "runc", "crun"}, name) &&
-        value_at(settings, crio_handlers_key() + Strings{name}).is_null())
-      throw missing_default_handler(name, "default_runtime");
-    if (const auto program = engine_program(registration, "crio")) report_on_files(*program, files);
-  }
+  if (change.is_empty()) return change;
+  std::string folder = root + ".d";
+  for (const FileEdit& edit : change.edits)
+    if (edit.path != root) folder = parent_path(edit.path);
+  const std::vector<File> files = load_crio_files(root, folder, change.edits);
+  const Json before = merged(load_crio_files(root, folder));
+  const Json after = merged(files);
+  if (const std::string name = text_at(after, crio_default_key());
+      !contains(Strings{"", "runc", "crun"}, name) &&
+      value_at(after, crio_handlers_key() + Strings{name}).is_null())
+    throw missing_default_handler(name, "default_runtime");
+  const auto program = engine_program(registration, "crio");
+  if (program) report_on_files(*program, files);
+
+  const BuiltIn built_in{program};
+  const NamedHandler usual = default_in(after, built_in);
+  change.default_program = usual.program();
+  change.moves_default = runs_ours(default_in(before, built_in).settings, registration) &&
+                         !runs_ours(usual.settings, registration);
+  warn_of_stranded_pods(value_at(before, crio_handlers_key()), value_at(after, crio_handlers_key()),
+                        "CRI-O", change);
   return change;
 }
 

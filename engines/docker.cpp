@@ -25,19 +25,54 @@ void check_with_docker(const Registration& registration, Change& change) {
   run_engine(*dockerd, {"--validate", "--config-file", staging.write("daemon.json", text)});
 }
 
+// Returns the state folder that runtimeArgs gives the low-level runtime, or "" for Docker's own.
+std::string state_folder_of(const Json& handler) {
+  std::string folder;
+  bool follows = false;
+  for (const Json& argument : value_at(handler, {"runtimeArgs"})) {
+    const std::string word = text_at(argument, {});
+    if (std::exchange(follows, word == "--root")) folder = word;
+    if (word.starts_with("--root=")) folder = word.substr(word.find('=') + 1);
+  }
+  return folder;
+}
+
+// `name` and `usual` are the default handler's.
+void take_over_default(Editor& file, const std::string& ours, const std::string& name,
+                       const Json& usual) {
+  // A name with dots and no entry is that of a shim.
+  const std::string shim =
+      usual.is_null() && contains(name, '.') ? name : text_at(usual, {"runtimeType"});
+  if (!shim.empty() && shim != "io.containerd.runc.v2") throw default_of_another_kind(name, shim);
+  const Strings key{"runtimes", ours};
+  if (file.get(key).is_null() && usual.contains("runtimeArgs"))
+    file.set(key + Strings{"runtimeArgs"}, usual["runtimeArgs"]);
+  check_like_default(ours, "--root", state_folder_of(file.get(key)), state_folder_of(usual));
+}
+
 }  // namespace
 
 Change register_with_docker(const Registration& registration) {
   if (!registration.drop_in.value_or("").empty())
     throw Error{"Docker has no drop-in files", Remedy{"leave out --drop-in-config"}};
-  const std::string path = main_file_of(registration, docker_config);
+  const std::string path = main_file_of("docker", registration);
   Change change{.main_file = path};
   FileEdit edit{.path = path, .syntax = Syntax::json, .before = read_engine_file(path)};
   Editor file{Syntax::json, starting_text(registration, path, path).value_or(""), path};
   check_letter_case(file.document(), path, {"default-runtime", "features", "runtimes.*.path"});
 
-  const std::string default_name = text_at(file.document(), {"default-runtime"});
-  change.default_program = text_at(file.document(), {"runtimes", default_name, "path"});
+  const Json theirs =
+      parse_document(Syntax::json, without_our_changes(path, path).value_or(""), path);
+  const std::string default_name = text_at(theirs, {"default-runtime"});
+  const Json usual = value_at(theirs, {"runtimes", default_name});
+  change.default_program = program_of(usual);
+  const Json now = parse_document(Syntax::json, edit.before.value_or(""), path);
+  const bool wants_default = !registration.default_handler.empty();
+  change.moves_default =
+      wants_default &&
+      !runs_ours(value_at(now, {"runtimes", text_at(now, {"default-runtime"})}), registration);
+  if (change.moves_default || (wants_default && registration.replaces_earlier))
+    take_over_default(file, registration.default_handler, default_name, usual);
   for (const auto& [name, program] : registration.handlers) {
     if (name == "runc")
       throw Error{"Docker reserves the runtime name runc", Remedy{"choose another"}};
@@ -60,7 +95,7 @@ Change register_with_docker(const Registration& registration) {
 }
 
 Change unregister_from_docker(const Registration& registration) {
-  Change change = undo(main_file_of(registration, docker_config));
+  Change change = undo(main_file_of("docker", registration));
   if (!change.is_empty()) check_with_docker(registration, change);
   return change;
 }

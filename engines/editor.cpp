@@ -156,7 +156,7 @@ Strings differing_keys(const Json& a, const Json& b) {
 Json parse_document(Syntax syntax, const std::string& text, const std::string& name) {
   const Remedy remedy{"correct the file"};
   if (syntax == Syntax::toml) {
-    auto parsed = parse_toml(text);
+    auto parsed = parse_toml(toml_with_inline_tables_joined(text));
     if (const auto* error = std::get_if<TomlError>(&parsed))
       throw Error{fmt::format("{}:{}: {}", printable(name), error->line, error->cause), remedy};
     return std::get<Json>(std::move(parsed));
@@ -231,7 +231,7 @@ void Editor::erase(const Strings& key) {
   for (auto name = key.begin(); name + 1 != key.end(); ++name) parent = &parent->at(*name);
   parent->erase(key.back());
   accept_first_that_works(
-      {syntax_ == Syntax::toml ? toml_without(text_, key, wanted) : json_without(text_, key)},
+      {syntax_ == Syntax::toml ? toml_without(text_, key) : json_without(text_, key)},
       wanted, key);
 }
 

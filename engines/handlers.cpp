@@ -7,9 +7,17 @@
 #include "common/files.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
+#include "common/shell.hpp"
+#include "engines/containerd_files.hpp"
 #include "engines/toml_text.hpp"
 
 namespace nvshim::engines {
+
+std::string main_file_of(const std::string& engine, const Registration& registration) {
+  if (engine == "containerd") return containerd::find_root(registration);
+  if (!registration.config.empty()) return absolute_path(registration.config);
+  return engine == "crio" ? crio_config : docker_config;
+}
 
 Change register_with(const std::string& engine, const Registration& registration) {
   if (engine == "containerd") return register_with_containerd(registration);
@@ -24,6 +32,33 @@ Change unregister_from(const std::string& engine, const Registration& registrati
 
 bool is_our_runtime(const std::string& program) {
   return base_name(program).starts_with("nvidia-container-runtime");
+}
+
+bool keeps_low_level_runtime(const Change& change, const Strings& runtimes) {
+  const std::string wanted = change.default_program.empty() ? "runc" : change.default_program;
+  for (const std::string& name : runtimes) {
+    // Our runtime looks for a bare name on the engine's PATH, which may not be ours.
+    if (name == wanted) return true;
+    if (const auto used = find_program(name, program_folders()); used && !is_our_runtime(name))
+      return is_same_file(stat_of(*used), stat_of(low_level_runtime_of(change)));
+  }
+  return false;
+}
+
+std::string low_level_runtime_of(const Change& change) {
+  const std::string name = change.default_program.empty() ? "runc" : change.default_program;
+  return find_program(name, program_folders()).value_or(name);
+}
+
+void sort_as_go_walks(Strings& paths) {
+  std::ranges::sort(paths, {}, [](const std::string& path) { return split(path, '/'); });
+}
+
+std::vector<File> without_our_changes(const std::string& main_file, std::vector<File> files) {
+  for (File& file : files)
+    if (!file.text.empty() && is_on_record(main_file, file.path))
+      file.text = without_our_changes(main_file, file.path).value_or("");
+  return files;
 }
 
 void check_letter_case(const Json& document, const std::string& path, const Strings& keys) {
@@ -42,16 +77,61 @@ void check_letter_case(const Json& document, const std::string& path, const Stri
   }
 }
 
-Json handler_to_copy(const Json& handlers, const std::string& default_name) {
-  for (const std::string& name : Strings{default_name, "runc", "crun"})
-    if (Json handler = value_at(handlers, {name});
-        handler.is_object() && !name.starts_with("nvidia"))
-      return handler;
-  return Json::object();
+std::vector<Strings> handler_keys(const Json& document) {
+  std::vector<Strings> keys;
+  for (const std::string& name : member_names(document)) {
+    if (name == "runtimes")
+      for (const std::string& handler : member_names(document[name]))
+        keys.push_back({name, handler});
+    else
+      for (const Strings& below : handler_keys(document[name]))
+        keys.push_back(Strings{name} + below);
+  }
+  return keys;
 }
 
-std::string main_file_of(const Registration& registration, const std::string& usual) {
-  return absolute_path(registration.config.empty() ? usual : registration.config);
+std::string program_of(const Json& handler) {
+  // containerd's own runtime_path names a shim, and stands beside options.
+  const Json respelled = containerd::handler_as_read(handler, containerd::Spelling::any_case);
+  for (const Strings& key : {Strings{"options", "BinaryName"}, {"runtime_path"}, {"path"}})
+    if (std::string program = text_at(respelled, key); !program.empty()) return program;
+  return "";
+}
+
+bool runs_ours(const Json& handler, const Registration& registration) {
+  const std::string program = program_of(handler);
+  return is_our_runtime(program) ||
+         std::ranges::count(registration.handlers, program, &Handler::program) > 0;
+}
+
+Error default_of_another_kind(const std::string& default_name, const std::string& kind) {
+  return Error{fmt::format("the default handler {} is of the type {}, which our runtime cannot "
+                           "take the place of, so nothing was changed",
+                           printable(default_name), printable(kind)),
+               Remedy{"do not set ours as the default, and have GPU containers name it"}};
+}
+
+void check_like_default(const std::string& handler, const std::string& setting,
+                        const std::string& value, const std::string& default_value) {
+  if (clean_path(value) == clean_path(default_value)) return;
+  throw Error{
+      fmt::format("the handler {} has {} = {}, but the default handler has {}, so as the default "
+                  "it would not find the running containers; nothing was changed",
+                  printable(handler), setting, printable(value), printable(default_value)),
+      Remedy{"stop the containers that use it and give both the same value, or register under "
+             "another name"}};
+}
+
+void warn_of_stranded_pods(const Json& before, const Json& after, const std::string& engine,
+                           Change& change) {
+  Strings gone;
+  for (const std::string& name : member_names(before))
+    if (!after.contains(name) && !program_of(before[name]).empty()) gone.push_back(printable(name));
+  if (gone.empty()) return;
+  change.warnings.push_back(fmt::format(
+      "once it restarts, {} can no longer manage the pods that name the handler {}; delete them "
+      "first: {} shows each pod's handler under RUNTIME",
+      engine, join(gone, " or "), ShellLine{{"crictl", "pods"}}.in_backticks()));
 }
 
 Contents starting_text(const Registration& registration, const std::string& main_file,

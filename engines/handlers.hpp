@@ -17,15 +17,31 @@ struct File {
   std::string text;
 };
 
+// Go lists each folder in order, so "a/x" comes before "a-b/x", unlike in a sort of whole paths.
+void sort_as_go_walks(Strings& paths);
+// Returns the files as undoing would leave them. One that is empty stays so.
+std::vector<File> without_our_changes(const std::string& main_file, std::vector<File> files);
+
 // Throws if the file has one of these dotted keys in another letter case. An engine may read it all
 // the same, and we would not. A * stands for any name.
 void check_letter_case(const Json& document, const std::string& path, const Strings& keys);
-// Our handlers inherit the options of the default one unless it is ours, else of runc or crun.
-Json handler_to_copy(const Json& handlers, const std::string& default_name);
+// These two take any engine's document or handler.
+std::vector<Strings> handler_keys(const Json& document);
+std::string program_of(const Json& handler);
+// Whether the handler runs a program that is being registered, or another copy of our runtime.
+bool runs_ours(const Json& handler, const Registration& registration);
+
+// The engine reaches a running container through the default handler of the moment. So ours can take
+// its place only if it is of a kind that runs a program like runc, and keeps state in the same way.
+Error default_of_another_kind(const std::string& default_name, const std::string& kind);
+void check_like_default(const std::string& handler, const std::string& setting,
+                        const std::string& value, const std::string& default_value);
+// Warns of the pods whose handlers are in `before` but not in `after`.
+void warn_of_stranded_pods(const Json& before, const Json& after, const std::string& engine,
+                           Change& change);
 // An engine does not start with a default runtime that it has no handler for.
 Error missing_default_handler(const std::string& default_name, const std::string& key);
 
-std::string main_file_of(const Registration& registration, const std::string& usual);
 // Returns the text that the registration is added to, in the file at `path`.
 Contents starting_text(const Registration& registration, const std::string& main_file,
                        const std::string& path);

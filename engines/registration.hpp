@@ -33,6 +33,8 @@ struct ManualEdit : Error {
   std::string lines;
 };
 
+// Returns the file whose lock guards the registration.
+std::string main_file_of(const std::string& engine, const Registration& registration);
 // These write nothing. What they return has passed the engine's own check, if it has one here.
 // `engine` is containerd, crio or docker.
 Change register_with(const std::string& engine, const Registration& registration);
@@ -46,6 +48,10 @@ inline constexpr const char* docker_config = "/etc/docker/daemon.json";
 
 // Whether the path names nvidia-container-runtime, or its .cdi or .legacy form.
 bool is_our_runtime(const std::string& program);
+// Whether our runtime, given these candidates, runs the engine's own low-level runtime.
+bool keeps_low_level_runtime(const Change& change, const Strings& runtimes);
+// Returns the path of that runtime, or its name if it is not found here.
+std::string low_level_runtime_of(const Change& change);
 // If the change takes default-runtime out of Docker's file, this returns one that sets it to runc.
 std::optional<Change> docker_default_reset(const Change& change);
 // Returns what CRI-O's usual files say, merged.

@@ -71,11 +71,15 @@ bool starts_with(const Strings& key, const Strings& prefix) {
   return key.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), key.begin());
 }
 
+Strings key_below(const Strings& table, const Strings& key) {
+  return {key.begin() + std::ssize(table), key.end()};
+}
+
 // Adds the setting to `table`'s own section: below a commented-out line for the same key if there
 // is one, otherwise after its last setting.
 std::string with_line_in(const std::string& text, const std::vector<Statement>& statements,
                          const Strings& table, const Strings& key, const Json& value) {
-  const std::string name = toml_key({key.begin() + std::ssize(table), key.end()});
+  const std::string name = toml_key(key_below(table, key));
   std::size_t at = text.size() - without_bom(text).size();
   std::string indent;
   for (const Statement& statement : statements) {
@@ -138,7 +142,108 @@ Strings ways_to_change_list(const std::string& text, const Statement& statement,
   return ways;
 }
 
+// A member of an inline table. Offsets are into the whole text.
+struct InlineMember {
+  Strings key;
+  std::size_t begin = 0;
+  std::size_t value_begin = 0;
+  std::size_t end = 0;
+  std::optional<std::size_t> comma;  // the one after it
+};
+
+std::vector<InlineMember> read_inline_table(std::string_view text, std::size_t open) {
+  std::vector<InlineMember> members;
+  int depth = 0;
+  for (TomlScanner scanner{text.substr(open + 1)}; !scanner.done();) {
+    const std::size_t at = open + 1 + scanner.position();
+    const char c = scanner.next();
+    if (contains(std::string_view{"# \t\r\n"}, c)) continue;
+    if (depth == 0 && c == '}') break;
+    if (members.empty() || members.back().comma) members.push_back({.begin = at});
+    InlineMember& member = members.back();
+    if (depth == 0 && c == ',') {
+      member.comma = at;
+    } else if (!member.key.empty()) {
+      if (member.value_begin == 0) member.value_begin = at;
+      depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+      member.end = open + 1 + scanner.position();
+    } else if (c == '=') {
+      member.key =
+          parse_toml_key(text.substr(member.begin, at - member.begin)).value_or(Strings{""});
+    }
+  }
+  return members;
+}
+
+// `key` is relative to the table that opens at `open`.
+std::string with_inline_member(std::string text, std::size_t open, Strings key, Json value) {
+  const std::vector<InlineMember> members = read_inline_table(text, open);
+  bool has_dotted_sibling = false;
+  for (const InlineMember& member : members) {
+    if (member.key == key)
+      return text.replace(member.value_begin, member.end - member.value_begin, toml_value(value));
+    if (starts_with(key, member.key) && text[member.value_begin] == '{')
+      return with_inline_member(text, member.value_begin, key_below(member.key, key), value);
+    has_dotted_sibling = has_dotted_sibling || starts_with(member.key, {key[0]});
+  }
+  for (; key.size() > 1 && !has_dotted_sibling; key.pop_back())
+    value = Json::object({{key.back(), value}});
+  const std::string assignment = toml_key(key) + " = " + toml_value(value);
+  return members.empty() ? text.insert(open + 1, assignment)
+                         : text.insert(members.back().end, ", " + assignment);
+}
+
+std::string without_inline_member(std::string text, std::size_t open, const Strings& key) {
+  const std::vector<InlineMember> members = read_inline_table(text, open);
+  for (auto member = members.begin(); member != members.end(); ++member) {
+    if (!starts_with(member->key, key)) {
+      if (!starts_with(key, member->key) || text[member->value_begin] != '{') continue;
+      return without_inline_member(text, member->value_begin, key_below(member->key, key));
+    }
+    // The last member takes the comma before it along, and any other the one after it.
+    if (member != members.begin() && member + 1 == members.end()) {
+      const std::size_t from = text.find_last_not_of(' ', member->begin - 1) + 1;
+      text.erase(from, member->end - from).erase((member - 1)->comma.value_or(from), 1);
+    } else {
+      if (const auto comma = member->comma)
+        text.erase(*comma, text.find_first_not_of(' ', *comma + 1) - *comma);
+      text.erase(member->begin, member->end - member->begin);
+    }
+    // With dotted keys, several members may make up the table that goes.
+    return without_inline_member(text, open, key);
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string toml_with_inline_tables_joined(std::string_view text) {
+  std::string joined;
+  std::string open_brackets;
+  std::size_t lines_taken = 0;
+  std::size_t last_comma = 0;  // where it is in `joined`, if only blanks have followed it
+  char previous = '\0';
+  for (TomlScanner scanner{text}; !scanner.done();) {
+    const std::size_t start = scanner.position();
+    const char c = scanner.next();
+    const bool in_table = open_brackets.ends_with('{');
+    if (in_table && (c == '#' || c == '\r' || c == '\n')) {
+      lines_taken += c == '\n' ? 1U : 0U;
+      joined += ' ';
+      continue;
+    }
+    if (c != ' ' && c != '\t') {
+      if (in_table && c == '}' && last_comma != 0) joined[last_comma] = ' ';
+      last_comma = c == ',' && previous != '{' ? joined.size() : 0;
+      previous = c;
+    }
+    if (c == '[' || c == '{') open_brackets += c;
+    if ((c == ']' || c == '}') && !open_brackets.empty()) open_brackets.pop_back();
+    joined += text.substr(start, scanner.position() - start);
+    if (c == '\n' && open_brackets.empty()) joined.append(std::exchange(lines_taken, 0), '\n');
+  }
+  return joined;
+}
 
 std::string toml_key(const Strings& key) {
   Strings parts;
@@ -165,6 +270,9 @@ Strings toml_ways_to_set(const std::string& text, const Strings& key, const Json
   // The key may have a line of its own, or be part of an inline table's.
   for (const Statement& statement : statements) {
     if (statement.kind != Kind::assignment || !starts_with(key, statement.key)) continue;
+    if (key != statement.key && statement.value.starts_with('{'))
+      return {with_inline_member(text, statement.value_begin, key_below(statement.key, key),
+                                 value_at(wanted, key))};
     const Json value = value_at(wanted, statement.key);
     return ways_to_change_list(text, statement, value) +
            Strings{with_value(text, statement, value)};
@@ -172,7 +280,7 @@ Strings toml_ways_to_set(const std::string& text, const Strings& key, const Json
   return ways_to_add(text, statements, key, value_at(wanted, key));
 }
 
-std::string toml_without(const std::string& text, const Strings& key, const Json& wanted) {
+std::string toml_without(const std::string& text, const Strings& key) {
   std::string result = text;
   const std::vector<Statement> statements = read_statements(text);
   bool header_went = false;
@@ -185,7 +293,7 @@ std::string toml_without(const std::string& text, const Strings& key, const Json
     if (goes)
       result.erase(statement.begin, statement.text.size());
     else if (statement.kind == Kind::assignment && starts_with(key, statement.key))
-      result = with_value(result, statement, value_at(wanted, statement.key));
+      result = without_inline_member(result, statement.value_begin, key_below(statement.key, key));
   }
   return result;
 }

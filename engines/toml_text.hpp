@@ -10,10 +10,15 @@ std::string toml_key(const Strings& key);
 // The result is one line, with any table in it inline.
 std::string toml_value(const Json& value);
 
+// TOML 1.1, and the parsers of most engines, let an inline table span lines, hold comments and end
+// in a comma. This returns the text in TOML 1.0, with each statement starting on the same line.
+std::string toml_with_inline_tables_joined(std::string_view text);
+
 // `wanted` is the whole document after the edit. The plainest way comes first; which ones are valid
 // depends on how the file made the key's tables.
 Strings toml_ways_to_set(const std::string& text, const Strings& key, const Json& wanted);
-std::string toml_without(const std::string& text, const Strings& key, const Json& wanted);
+// The key must be there.
+std::string toml_without(const std::string& text, const Strings& key);
 
 // Removes the headers that have nothing below them and that `original` does not have.
 std::string toml_without_new_empty_tables(const std::string& text, const std::string& original);

@@ -28,6 +28,16 @@ void check_low_level_runtime(const config::Config& config) {
     require(false, found.fault->cause(), "correct NVIDIA_CONTAINER_RUNTIME_RUNTIMES");
 }
 
+// Unless the user has set the list, the engine's own runtime leads it.
+void check_runtime_is_kept(const Settings& settings, const Change& change) {
+  require(!settings.has_runtimes || !change.moves_default ||
+              engines::keeps_low_level_runtime(change, settings.config.runtimes),
+          fmt::format("{}'s default handler runs {}, and as the default ours would lose its "
+                      "containers by running another",
+                      settings.engine, printable(engines::low_level_runtime_of(change))),
+          "unset NVIDIA_CONTAINER_RUNTIME_RUNTIMES, or put that runtime first in it");
+}
+
 }  // namespace
 
 Engine::Engine(const Settings& settings)
@@ -40,40 +50,54 @@ Engine::Engine(const Settings& settings)
   const bool is_pending = exists(pending_mark_);
   host_.run([&] {
     check_low_level_runtime(settings.config);
-    planned_ = engines::register_with(settings.engine, host_.registration);
+    planned_ = plan_registration();
     check_writable(planned_);
     if (is_pending || !planned_.is_empty()) daemon_.check_can_restart(is_pending);
   });
 }
 
+Change Engine::plan_registration() const {
+  Change change = engines::register_with(settings_.engine, host_.registration);
+  check_runtime_is_kept(settings_, change);
+  return change;
+}
+
+Change Engine::plan_removal() const {
+  // CRI-O cannot manage a running container whose handler is gone, so it only loses the default.
+  engines::Registration without_default = host_.registration;
+  without_default.default_handler.clear();
+  return settings_.engine == "crio" ? engines::register_with("crio", without_default)
+                                    : engines::unregister_from(settings_.engine, without_default);
+}
+
 void Engine::register_handlers() const {
   for (const std::string& warning : planned_.warnings) log::warning(warning);
-  host_.run([&] { remove_half_written(parent_path(planned_.main_file)); });
+  host_.run([&] {
+    const EditLock lock = engines::lock_engine_files(planned_.main_file);
+    remove_half_written(parent_path(planned_.main_file));
+  });
   if (planned_.is_empty() && !exists(pending_mark_))
     return log::info(settings_.engine + " is configured already, and is not restarted");
-  apply(planned_, {.handler = settings_.handler_name}, "with the new configuration");
+  apply(planned_, [this] { return plan_registration(); }, {.handler = settings_.handler_name}, "with the new configuration");
 }
 
 void Engine::unregister_handlers() const {
   Change removal;
   bool is_stopped = false;
   host_.run([&] {
-    // CRI-O cannot manage a running container whose handler is gone, so it only loses the default.
-    engines::Registration without_default = host_.registration;
-    without_default.default_handler.clear();
-    removal = settings_.engine == "crio"
-                  ? engines::register_with("crio", without_default)
-                  : engines::unregister_from(settings_.engine, without_default);
+    const EditLock lock =
+        engines::lock_engine_files(engines::main_file_of(settings_.engine, host_.registration));
+    removal = plan_removal();
     // The engine is stopped when the node shuts down. It reads the files when it next starts.
     is_stopped = settings_.restart_mode != RestartMode::none && !daemon_.health().listens;
-    if (is_stopped) engines::commit(removal);
+    if (is_stopped) engines::commit(removal, lock);
   });
   for (const std::string& warning : removal.warnings) log::warning(warning);
   if (is_stopped) return log::warning(settings_.engine + " is not running, and is not restarted");
-  if (!removal.is_empty()) apply(removal, {}, "without our handlers");
+  if (!removal.is_empty()) apply(removal, [this] { return plan_removal(); }, {}, "without our handlers");
 }
 
-void Engine::apply(const Change& change, const Expected& expected,
+void Engine::apply(Change change, const Plan& plan, const Expected& expected,
                    std::string_view occasion) const {
   // The mark is written from outside, since the host's own view of it is read-only.
   const bool was_pending = exists(pending_mark_);
@@ -81,12 +105,22 @@ void Engine::apply(const Change& change, const Expected& expected,
   Failure failure;
   Failure still_down;
   host_.run([&] {
-    const Change way_back = engines::reversal(change);
-    write(change);
+    // The lock is not held over the restart, since the engine's unit may run nvidia-ctk.
+    Change way_back;
+    {
+      const EditLock lock = engines::lock_engine_files(change.main_file);
+      if (change.is_stale()) change = plan();
+      way_back = engines::reversal(change);
+      write(change, lock);
+    }
     failure = daemon_.restart(expected);
     if (!failure) return;
     // We go back to the old files only if the engine is known to start on them.
-    write(was_pending || change.repairs ? engines::undo(change.main_file) : way_back);
+    {
+      const EditLock lock = engines::lock_engine_files(change.main_file);
+      const bool undoes = was_pending || change.repairs || way_back.is_stale();
+      write(undoes ? engines::undo(change.main_file) : way_back, lock);
+    }
     still_down = daemon_.revive();
   });
   if (!still_down) ::unlink(pending_mark_.c_str());
@@ -99,19 +133,19 @@ void Engine::apply(const Change& change, const Expected& expected,
 }
 
 // Call it with the host's root as ours.
-void Engine::write(const Change& change) const {
+void Engine::write(const Change& change, const EditLock& lock) const {
   // A Docker that reloads keeps its default runtime until the file names another, even when that
   // runtime is gone and every container fails. So the file names runc for a moment first.
   const bool reloads =
       settings_.engine == "docker" && settings_.restart_mode == RestartMode::signal;
   if (const auto reset = reloads ? engines::docker_default_reset(change) : std::nullopt) {
     const Change way_back = engines::reversal(*reset);
-    engines::commit(*reset);
+    engines::commit(*reset, lock);
     if (const Failure failure = daemon_.restart({.default_handler = "runc"}))
       log::warning("docker did not take runc as its default: " + *failure);
-    engines::commit(way_back);
+    engines::commit(way_back, lock);
   }
-  engines::commit(change);
+  engines::commit(change, lock);
 }
 
 }  // namespace nvshim::installer

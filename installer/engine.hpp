@@ -11,15 +11,20 @@ class Engine {
   // Works out and checks the change, and makes none.
   explicit Engine(const Settings& settings);
 
-  const std::optional<std::string>& low_level_runtime() const { return planned_.default_program; }
+  const std::string& low_level_runtime() const { return planned_.default_program; }
   // These restart the engine only if its files change, and restore them if it does not come back.
   void register_handlers() const;
   void unregister_handlers() const;
 
  private:
-  void apply(const engines::Change& change, const Expected& expected,
+  using Plan = std::function<engines::Change()>;
+
+  engines::Change plan_registration() const;
+  engines::Change plan_removal() const;
+  // `plan` works the change out afresh if somebody has edited the files since.
+  void apply(engines::Change change, const Plan& plan, const Expected& expected,
              std::string_view occasion) const;
-  void write(const engines::Change& change) const;
+  void write(const engines::Change& change, const EditLock& lock) const;
 
   const Settings& settings_;
   HostView host_;

@@ -53,7 +53,7 @@ void wait_for(const Fd& stop) {
 void install_and_wait(const Settings& settings, const Fd& stop) {
   std::optional<Engine> engine;
   if (settings.registration) engine.emplace(settings);
-  install_toolkit(settings, engine ? engine->low_level_runtime() : std::nullopt);
+  install_toolkit(settings, engine ? std::optional{engine->low_level_runtime()} : std::nullopt);
   if (engine) engine->register_handlers();
   remove_leftovers(settings);
   log::info("installed in " + printable(settings.toolkit_folder));

@@ -1,6 +1,7 @@
 #include "runtime/runtime.hpp"
 
 #include "common/files.hpp"
+#include "common/paths.hpp"
 #include "common/process.hpp"
 #include "common/version.hpp"
 #include "driver/prepare.hpp"
@@ -44,6 +45,20 @@ void log_for_operator(const oci::CommandLine& command, const config::Config& con
                                : log::parse_level(config.log_level).value_or(log::Level::info));
 }
 
+// Without --log, runc reports a hook's error as a quoted log line, which CRI-O puts in the pod's
+// events with its escapes. With one, runc also prints the error as it is. crun always does.
+Strings with_plain_errors(const oci::CommandLine& command, const oci::Spec& spec,
+                          const std::string& low_level_runtime, Strings arguments) {
+  if (!spec.modified() || !command.log.empty() || base_name(low_level_runtime) != "runc")
+    return arguments;
+  const oci::StringMap annotations = spec.annotations();
+  const auto manager = annotations.find("io.container.manager");
+  if (manager != annotations.end() && manager->second == "cri-o")
+    arguments.insert(arguments.begin(),
+                     {"--log", join_path(parent_path(command.spec_path()), "runc.log")});
+  return arguments;
+}
+
 [[noreturn]] void create(const oci::CommandLine& command, const config::LoadedConfig& loaded,
                          const std::string& low_level_runtime, const Strings& arguments) {
   for (const std::string& warning : loaded.warnings) log::warning(warning);
@@ -62,7 +77,7 @@ void log_for_operator(const oci::CommandLine& command, const config::Config& con
 
   if (spec.modified()) replace_file(path, spec.dump());
   try {
-    exec(low_level_runtime, arguments);
+    exec(low_level_runtime, with_plain_errors(command, spec, low_level_runtime, arguments));
   } catch (const Error&) {
     if (spec.modified()) replace_file(path, original);
     throw;

@@ -1,7 +1,6 @@
 // The spec files. A fault in another vendor's spec fails no GPU container, so it is a warning.
 #include <map>
 
-#include "cdi-lib/validate.hpp"
 #include "common/files.hpp"
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
@@ -36,6 +35,20 @@ std::vector<cdi::Definition> parts_in_use(const cdi::Registry& registry,
       parts.push_back({&file, &device});
   if (parts.size() == 1) parts.clear();
   return parts;
+}
+
+// Our runtime finds the GPUs without a spec, but an engine's own CDI support cannot.
+Findings check_present(Context& context) {
+  if (std::ranges::any_of(context.registry.files(), is_nvidia))
+    return ok("there is a spec of NVIDIA's devices");
+  const auto reader = cdi_ceiling(context.engines);
+  if (!reader) return skipped("no engine reads CDI specs itself");
+  const std::string kind{planner::gpu_kind};
+  return {{Status::warning,
+           fmt::format("there is no spec of NVIDIA's devices in {}, so {}'s own CDI support will "
+                       "call {}=all unresolvable",
+                       printable(join(context.config().spec_dirs, ":")), reader->engine, kind),
+           generate_command(context, kind, new_spec_path(context, kind))}};
 }
 
 Findings check_rejected(Context& context) {
@@ -128,7 +141,7 @@ std::optional<Finding> staleness(const Context& context, const cdi::SpecFile& fi
   if (!warnings.empty()) {
     // Only our runtime mends a spec as it reads it.
     for (const Engine& engine : context.engines)
-      if (engine.injects_cdi && newest_cdi_version(engine) != no_cdi)
+      if (newest_cdi_version(engine) != no_cdi)
         return Finding{
             Status::error,
             fmt::format(
@@ -181,23 +194,16 @@ Findings check_hooks(Context& context) {
 // This is only a warning, since our runtime reads the file whatever the engine makes of it.
 Findings check_versions(Context& context) {
   if (context.registry.files().empty()) return skipped(no_specs);
-  std::string_view ceiling = cdi::versions.back();
-  std::string oldest;
-  for (const Engine& engine : context.engines)
-    if (const std::string_view newest = newest_cdi_version(engine);
-        engine.injects_cdi && newest != no_cdi && newest < ceiling) {
-      ceiling = newest;
-      oldest = engine.name;
-    }
+  const auto ceiling = cdi_ceiling(context.engines);
   Findings findings;
   for (const cdi::SpecFile& file : context.registry.files())
-    if (file.spec.version > ceiling)
+    if (ceiling && is_newer_cdi(file.spec.version, ceiling->version))
       findings.push_back(
           {Status::warning,
            fmt::format(
                "{} is CDI {}, but this {} reads up to {}, and will call its devices unresolvable",
-               printable(file.path), file.spec.version, oldest, ceiling),
-           regenerate(context, file, {fmt::format("--max-cdi-version={}", ceiling)})});
+               printable(file.path), file.spec.version, ceiling->engine, ceiling->version),
+           regenerate(context, file, {fmt::format("--max-cdi-version={}", ceiling->version)})});
   return or_ok(findings, "no spec is too new for the installed engines");
 }
 
@@ -206,7 +212,8 @@ Findings check_versions(Context& context) {
 std::vector<Check> cdi_checks() {
   return {{"cdi.rejected", check_rejected}, {"cdi.conflicts", check_conflicts},
           {"cdi.shadowed", check_shadowed}, {"cdi.stale", check_stale},
-          {"cdi.hooks", check_hooks},       {"cdi.version", check_versions}};
+          {"cdi.hooks", check_hooks},       {"cdi.version", check_versions},
+          {"cdi.present", check_present}};
 }
 
 }  // namespace nvshim::ctk::doctor

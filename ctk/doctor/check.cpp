@@ -1,5 +1,6 @@
 #include "ctk/doctor/check.hpp"
 
+#include "common/paths.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/stale_specs.hpp"
 
@@ -21,6 +22,12 @@ Finding finding_of(const Error& error, Status status) {
   // what() reads "cause; remedy".
   const std::string_view rest = std::string_view{error.what()}.substr(error.cause().size());
   return {status, error.cause(), advice(rest.starts_with("; ") ? rest.substr(2) : "correct that")};
+}
+
+std::string new_spec_path(const Context& context, std::string_view kind) {
+  const Strings& folders = context.config().spec_dirs;
+  return join_path(folders.empty() ? "/var/run/cdi" : folders.back(),
+                   kind == planner::management_kind ? "nvidia-management.yaml" : "nvidia.yaml");
 }
 
 ShellLine generate_command(const Context& context, const std::string& kind, const std::string& path,

@@ -56,6 +56,8 @@ Finding finding_of(const Error& error, Status status = Status::error);
 
 // Returns the text as a shell comment, so that pasting any remedy is safe.
 inline ShellLine advice(const Line& text) { return ShellLine::comment(text); }
+// A new spec goes in the last folder, whose specs win over the others'.
+std::string new_spec_path(const Context& context, std::string_view kind);
 // Returns the command that writes a spec of `kind` to `path`, or advice if we do not write those.
 ShellLine generate_command(const Context& context, const std::string& kind, const std::string& path,
                            const Strings& options = {});

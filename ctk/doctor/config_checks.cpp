@@ -19,13 +19,6 @@ ShellLine set_command(const Context& context, std::string_view key, std::string_
                     fmt::format("{}={}", key, value)}};
 }
 
-// A new spec goes in the last folder, whose specs win over the others'.
-std::string new_spec_path(const Context& context, std::string_view kind) {
-  const Strings& folders = context.config().spec_dirs;
-  return join_path(folders.empty() ? "/var/run/cdi" : folders.back(),
-                   kind == planner::management_kind ? "nvidia-management.yaml" : "nvidia.yaml");
-}
-
 Findings check_keys(Context& context) {
   Findings findings;
   if (context.loaded.broken) findings.push_back(finding_of(*context.loaded.broken));

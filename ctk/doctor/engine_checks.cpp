@@ -63,7 +63,7 @@ Findings check_drop_ins(Context& context) {
   const Engine* engine = readable_engine(context, "containerd");
   if (!engine) return skipped(no_containerd);
   const containerd::Layout layout = containerd::find_layout({});
-  const auto files = containerd::load_files(layout.root);
+  const auto files = containerd::load_files(layout);
   const int root_version = containerd::version_of(files[0]);
   Findings findings;
   for (const auto& file : files) {
@@ -98,13 +98,13 @@ Findings check_systemd_cgroup(Context& context) {
     if (!usual || !handler.is_ours()) continue;
     const bool wanted = usual->systemd_cgroup.value_or(false);
     if (handler.systemd_cgroup.value_or(false) == wanted) continue;
-    // Registering again copies the option, but keeps one that is set.
+    // Registering again copies the option from the default handler, which may be this very one.
     findings.push_back(
         {Status::error,
          fmt::format("SystemdCgroup is {} for containerd's handler {} but {} for {}, so pods on "
                      "one of them fail",
                      !wanted, printable(handler.name), wanted, printable(usual->name)),
-         handler.systemd_cgroup
+         handler.systemd_cgroup || handler.name == engine->default_handler
              ? advice(fmt::format(
                    "set SystemdCgroup = {} in the options of {}, and restart containerd", wanted,
                    printable(handler.name)))

@@ -16,27 +16,41 @@ namespace containerd = engines::containerd;
 using engines::text_at;
 using engines::value_at;
 
-struct CdiLimit {
+struct CdiSupport {
   std::string_view engine;
-  std::string_view before;  // The row is for releases older than this.
+  std::string_view since;  // a release of the engine
   std::string_view newest;
 };
 
-// The oldest come first. A release that no row covers is taken to read everything.
-constexpr auto cdi_limits = std::to_array<CdiLimit>({
-    {"containerd", "1.7", no_cdi},
-    {"containerd", "1.7.16", "0.6.0"},
-    {"containerd", "2.1", "0.8.0"},
-    {"crio", "1.23", no_cdi},
-    {"crio", "1.30", "0.6.0"},
-    {"crio", "1.32", "0.8.0"},
-    {"docker", "25", no_cdi},
-    {"docker", "26.1", "0.6.0"},
-    {"docker", "28", "0.8.0"},
-    {"podman", "4.3", "0.4.0"},
-    {"podman", "4.6", "0.5.0"},
-    {"podman", "5.1", "0.6.0"},
-    {"podman", "5.4", "0.8.0"},
+// Each engine's oldest release comes first, and one older than that has no CDI support. The values
+// are those of the CDI library that each tag vendors.
+constexpr auto cdi_support = std::to_array<CdiSupport>({
+    {"containerd", "1.7.0", "0.5.0"},
+    {"containerd", "1.7.12", "0.6.0"},
+    {"containerd", "1.7.16", "0.7.0"},
+    {"containerd", "1.7.27", "0.8.0"},
+    {"containerd", "2.0.5", "1.0.0"},
+    {"containerd", "2.2.1", "1.1.0"},
+    {"crio", "1.24", "0.3.0"},
+    {"crio", "1.25", "0.5.0"},
+    {"crio", "1.28", "0.6.0"},
+    {"crio", "1.30", "0.7.0"},
+    {"crio", "1.31", "0.8.0"},
+    {"crio", "1.33", "1.0.0"},
+    {"crio", "1.35", "1.1.0"},
+    {"docker", "25.0", "0.6.0"},
+    {"docker", "25.0.17", "0.8.0"},  // This is a backport, which 26.0 does not have.
+    {"docker", "26.0", "0.6.0"},
+    {"docker", "26.1", "0.7.0"},
+    {"docker", "27.4", "0.8.0"},
+    {"docker", "28.1", "1.0.0"},
+    {"docker", "29.2", "1.1.0"},
+    {"podman", "4.1", "0.4.0"},
+    {"podman", "4.3", "0.5.0"},
+    {"podman", "4.7", "0.6.0"},
+    {"podman", "5.1", "0.7.0"},
+    {"podman", "5.2", "0.8.0"},
+    {"podman", "5.5", "1.0.0"},
 });
 
 void read_handlers(Engine& engine, const Json& table, const Strings& program_key) {
@@ -52,12 +66,14 @@ void read_containerd(Engine& engine) {
   const containerd::Layout layout = containerd::find_layout({});
   // The containerd on PATH is not a distribution's own.
   if (!layout.program) engine.release.reset();
-  auto files = containerd::load_files(layout.root);
+  auto files = containerd::load_files(layout);
   if (layout.is_k0s)
     files.push_back({layout.drop_in, engines::read_engine_file(layout.drop_in).value_or("")});
   const bool is_2x =
       containerd::version_of(files[0]) > 2 || (engine.release && engine.release->first_part() >= 2);
-  const Json cri = containerd::effective_cri(files, !is_2x && !layout.is_k0s);
+  const Json cri = containerd::cri_as_read(
+      containerd::effective_cri(files, !is_2x && !layout.is_k0s),
+      is_2x ? containerd::Spelling::any_case : containerd::Spelling::four_forms);
   engine.takes_handlers = !containerd::cri_is_disabled(files);
   const Json enable_cdi = value_at(cri, {"enable_cdi"});
   engine.injects_cdi =
@@ -93,7 +109,7 @@ struct KnownEngine {
 };
 
 constexpr auto known_engines = std::to_array<KnownEngine>({
-    {"containerd", "containerd", [] { return exists(containerd::find_layout({}).root); },
+    {"containerd", "containerd", [] { return exists(containerd::find_root({})); },
      read_containerd},
     {"crio", "crio",
      [] {
@@ -130,11 +146,28 @@ std::vector<Engine> find_engines() {
 }
 
 std::string_view newest_cdi_version(const Engine& engine) {
-  for (const CdiLimit& limit : cdi_limits)
-    if (limit.engine == engine.name && engine.release &&
-        engine.release < Version::parse(limit.before))
-      return limit.newest;
-  return cdi::versions.back();
+  if (!engine.injects_cdi) return no_cdi;
+  if (!engine.release) return cdi::versions.back();
+  std::string_view newest = no_cdi;
+  for (const CdiSupport& row : cdi_support)
+    if (row.engine == engine.name && engine.release >= Version::parse(row.since))
+      newest = row.newest;
+  return newest;
+}
+
+bool is_newer_cdi(std::string_view version, std::string_view other) {
+  // A spec may write its version with a v.
+  if (version.starts_with('v')) version.remove_prefix(1);
+  return Version::parse(version) > Version::parse(other);
+}
+
+std::optional<CdiCeiling> cdi_ceiling(const std::vector<Engine>& engines) {
+  std::optional<CdiCeiling> ceiling;
+  for (const Engine& engine : engines)
+    if (const std::string_view newest = newest_cdi_version(engine);
+        newest != no_cdi && (!ceiling || is_newer_cdi(ceiling->version, newest)))
+      ceiling = {engine.name, newest};
+  return ceiling;
 }
 
 }  // namespace nvshim::ctk::doctor

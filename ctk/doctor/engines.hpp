@@ -32,5 +32,14 @@ std::optional<Version> release_of(const std::string& program);
 inline constexpr std::string_view no_cdi = "none";
 // Returns the newest spec that the engine's own CDI support reads, or no_cdi.
 std::string_view newest_cdi_version(const Engine& engine);
+bool is_newer_cdi(std::string_view version, std::string_view other);
+
+// The newest spec that every engine reads, and an engine that reads no newer one.
+struct CdiCeiling {
+  std::string engine;
+  std::string_view version;
+};
+// Returns nothing if no engine reads specs itself.
+std::optional<CdiCeiling> cdi_ceiling(const std::vector<Engine>& engines);
 
 }  // namespace nvshim::ctk::doctor

@@ -28,8 +28,11 @@ std::string listed(Strings names) {
   return summarize(names);
 }
 
+// containerd 2.0.0 to 2.0.3 give the last part of their Go module's path as their name.
+std::string_view engine_named(std::string_view name) { return name == "v2" ? "containerd" : name; }
+
 std::string configure(std::string_view request) {
-  const std::string engine = text_field(request, 2);
+  const std::string engine{engine_named(text_field(request, 2))};
   const std::string release = text_field(request, 3);
   if (ignores_cdi_devices(engine, release))
     log::warning(fmt::format(
@@ -116,7 +119,7 @@ bool ignores_cdi_devices(std::string_view engine, std::string_view release) {
   const auto version = Version::parse(release.substr(0, release.find_first_not_of("0123456789.")));
   if (!version) return false;
   const auto before = [&](std::string_view other) { return version < Version::parse(other); };
-  if (engine == "containerd") return before("1.7.30") || (!before("2") && before("2.1"));
+  if (engine_named(engine) == "containerd") return before("1.7.30") || (!before("2") && before("2.1"));
   return engine == "cri-o" && before("1.34");
 }
 

@@ -14,7 +14,14 @@ register() { nvidia-ctk runtime configure --runtime "$@"; }
 snapshot() { find "$1" -printf '%p %m\n' | sort && find "$1" -type f | sort | xargs -r cat; }
 # containerd's own view of a table, by the end of its name.
 dumped() { containerd config dump 2>/dev/null | tr "'" '"' | sed -n "/$1\]/,/^ *\[/s/^ *//p"; }
+is_1_6() { [[ $(containerd --version) == *" "?(v)1.6* ]]; }
 is_2x() { [[ $(containerd --version) == *" "?(v)2.* ]]; }
+
+# The arguments are the lines of a version 2 root, below its table of CRI's handlers and default.
+root_with() { printf '%s\n' 'version = 2' "[$CRI.containerd]" "$@" >"$ROOT"; }
+# Runs the command that the last message has in backticks.
+follow_remedy() { bash -ec "$(cut -d'`' -f2 -s <<<"$output" | grep -m1 '^nvidia-ctk')"; }
+crio_file() { printf '%s\n' "${@:2}" | install -D -m 644 /dev/stdin "/etc/crio/$1"; }
 
 operators_root() {
   printf '%s\n' '# Ours. Do not lose this: café' 'version = 2' 'imports = [' "  '/etc/containerd/site/*.toml', # site" ']' \
@@ -25,8 +32,9 @@ operators_root() {
 # on: runc/v1 runc/v1/trixie runc/v1/sid
 
 @test "containerd runs a GPU pod on the result, for each of the device plugin's list strategies" {
-  containerd_config | sed 's|^  runtime_type.*|&\n  container_annotations = ["cdi.k8s.io/*"]|' >"$ROOT"
-  register containerd --cdi.enabled
+  containerd_config >"$ROOT"
+  run -0 register containerd --cdi.enabled
+  if is_1_6; then has "$output" "no CDI support of its own"; else lacks "$output" warning; fi
   configure 'accept-nvidia-visible-devices-as-volume-mounts = true'
   nvidia-ctk cdi generate --vendor k8s.device-plugin.nvidia.com --no-all-device --device-name-strategy uuid \
     --nvidia-ctk-path /usr/bin/nvidia-ctk --output /var/run/cdi/plugin.json
@@ -42,7 +50,7 @@ operators_root() {
     [cdi-cri]="cdi_devices { name: '$name' }"
   )
   # CRI has had that field since containerd 1.7.
-  [[ $(containerd --version) == *" "?(v)1.6* ]] && unset 'strategies[cdi-cri]'
+  is_1_6 && unset 'strategies[cdi-cri]'
   for strategy in "${!strategies[@]}"; do
     run pod_runs "$strategy" 'gpu-access; load-library libcuda.so.1; grep -c libcuda.so /proc/mounts' "${strategies[$strategy]}"
     prints "$ONLY_GPU_1"$'\n'"$LIBDIR/libcuda.so.$DRIVER_VERSION"$'\n'1
@@ -119,7 +127,93 @@ operators_root() {
 
   printf '%s\n' 'version = 2' "[$CRI.containerd]" 'default_runtime_name = "runc"' >/etc/containerd/conf.d/zz.toml
   run register containerd --set-as-default
-  fails_with "a file that containerd loads later"
+  fails_with "/etc/containerd/conf.d/zz.toml, which containerd loads later than $DROP_IN"
+}
+
+@test "the file that overrides ours is found by the order of the imports, and the remedy works" {
+  mkdir /etc/containerd/{conf.d,site,site/a,site/a-b}
+  overriding() { printf '%s\n' 'version = 2' "[$CRI.containerd]" 'default_runtime_name = "runc"' >"/etc/containerd/$1"; }
+  # A name that sorts last does not count in an earlier import.
+  overriding site/zz.toml
+  printf 'version = 2\nimports = ["/etc/containerd/site/*.toml"]\n' >"$ROOT"
+  register containerd --set-as-default
+  register containerd --remove
+
+  # Go's Glob lists each folder in order, and its * matches a leading dot.
+  overriding site/a-b/.0.toml
+  printf 'version = 2\nimports = ["/etc/containerd/conf.d/*.toml", "/etc/containerd/site/*/*.toml"]\n' >"$ROOT"
+  run register containerd --set-as-default
+  fails_with "/etc/containerd/site/a-b/.0.toml, which containerd loads later"
+  overriding site/a/0.toml
+  register containerd --set-as-default "${output##* }"
+  has "$(dumped 'cri[.v1runtime]*".containerd')" 'default_runtime_name = "nvidia"'
+  register containerd --remove
+
+  # Before 1.6.29 and 1.7.16, a relative pattern is matched in the working directory.
+  printf 'version = 2\nimports = ["/etc/containerd/conf.d/*.toml", "site/*.toml"]\n' >"$ROOT"
+  run register containerd --set-as-default
+  if is_1_6; then has "$(dumped runtimes.nvidia.options)" nvidia-container-runtime; else fails_with site/zz.toml; fi
+}
+
+# Kubespray writes systemdCgroup and binaryName (kubernetes-sigs/kubespray#12167).
+@test "the handler copies the default one, whatever its name or the letter case of its keys" {
+  root_with 'default_runtime_name = "nvidia-tuned"' 'runtimes.runc.runtime_type = "io.containerd.runc.v2"' \
+    "[$CRI.containerd.runtimes.nvidia-tuned]" 'runtime_type = "io.containerd.runc.v2"' \
+    'OPTIONS = {systemdCgroup = true, binaryName = "/usr/bin/crun"}' \
+    "[$CRI.containerd.runtimes.old]" 'runtime_type = "io.containerd.runc.v2"' 'options.binaryName = "/old"'
+  run -0 register containerd
+  has "$output" runtimes=/usr/bin/crun
+  equals "$(dumped runtimes.nvidia.options | grep -i -e binaryname -e cgroup)" \
+    $'BinaryName = "/usr/bin/nvidia-container-runtime"\nSystemdCgroup = true'
+  register containerd --nvidia-runtime-name old
+  equals "$(dumped runtimes.old.options | grep -i binaryname)" 'binaryName = "/usr/bin/nvidia-container-runtime"'
+  register containerd --remove
+
+  # Only 2.x reads this spelling.
+  root_with "[$CRI.containerd.runtimes.runc]" 'runtime_type = "io.containerd.runc.v2"' 'options.Systemdcgroup = true'
+  register containerd
+  equals "$(dumped runtimes.nvidia.options | grep -i cgroup)" "$(if is_2x; then echo 'SystemdCgroup = true'; fi)"
+}
+
+@test "an inline table that spans lines is read, and keeps its lines when it is edited" {
+  root_with 'runtimes = {' '  runc = {' '    runtime_type = "io.containerd.runc.v2",' '    options = {SystemdCgroup = true}' '  }' '}'
+  original=$(snapshot /etc/containerd)
+  for drop_in in "$DROP_IN" ''; do
+    register containerd --drop-in-config "$drop_in"
+    has "$(dumped runtimes.nvidia.options)" 'SystemdCgroup = true'
+    has "$(cat "$ROOT")" $'runtimes = {\n  runc = {\n'
+    register containerd --remove
+    equals "$(snapshot /etc/containerd)" "$original"
+  done
+}
+
+@test "--container-annotations adds to the default handler's, and outlasts a run without it" {
+  root_with "[$CRI.containerd.runtimes.runc]" 'runtime_type = "io.containerd.runc.v2"' 'container_annotations = ["site/*"]'
+  register containerd --container-annotations 'a/*,b/*'
+  register containerd --set-as-default
+  has "$(dumped runtimes.nvidia)" 'container_annotations = ["a/*", "b/*", "site/*"]'
+  run register docker --container-annotations 'a/*'
+  fails_with "only containerd has"
+}
+
+@test "--remove takes an edited handler out whole, or leaves it whole if it runs another program" {
+  operators_root
+  original=$(cat "$ROOT")
+  for again in no yes; do
+    register containerd --drop-in-config ''
+    echo 'NoPivotRoot = true' >>"$ROOT"
+    [[ $again == no ]] || register containerd --drop-in-config '' --nvidia-runtime-name second
+    run -0 register containerd --remove
+    has "$output" "together with the later edits of options.NoPivotRoot"
+    has "$output" '`crictl pods`'
+    equals "$(cat "$ROOT")" "$original"
+  done
+
+  register containerd
+  sed -i 's|/usr/bin/nvidia-container-runtime|/opt/theirs|' "$DROP_IN"
+  register containerd --remove
+  has "$(cat "$DROP_IN")" /opt/theirs
+  equals "$(grep -A9 'runtimes.nvidia' "$DROP_IN" | grep -c -e runtime_type -e SystemdCgroup)" 2
 }
 
 @test "a version 1 root is edited in place where that works" {
@@ -148,6 +242,14 @@ operators_root() {
 }
 
 # on: runc/v1/sid
+
+@test "--remove points out what another file still adds to our handler" {
+  operators_root
+  register containerd
+  printf '%s\n' "[$CRI.containerd.runtimes.nvidia.options]" 'NoPivotRoot = true' >>"$ROOT"
+  run -0 register containerd --remove
+  has "$output" "$ROOT still has settings for the handler nvidia"
+}
 
 @test "a version 3 root gets version 3's table" {
   containerd config default | sed 's/SystemdCgroup = false//; s/ShimCgroup = .*/SystemdCgroup = true/' >"$ROOT"
@@ -234,11 +336,14 @@ operators_root() {
 @test "CRI-O gets a drop-in that copies its default handler" {
   mkdir -p /etc/crio/crio.conf.d
   echo '# main' >/etc/crio/crio.conf
+  install -D /usr/bin/crun /usr/libexec/crio/crun
   printf '%s\n' '[crio.runtime]' 'default_runtime = "crun"' '[crio.runtime.runtimes.crun]' 'runtime_path = "/usr/libexec/crio/crun"' \
     'monitor_path = "/usr/libexec/crio/conmon"' >/etc/crio/crio.conf.d/10-crio.conf
   original=$(snapshot /etc/crio)
-  run -0 register crio --set-as-default
-  has "$output" "runtimes=/usr/libexec/crio/crun"
+  run register crio --set-as-default
+  fails_with "runtimes=/usr/libexec/crio/crun"
+  follow_remedy
+  register crio --set-as-default
   equals "$(ls -A /etc/crio/crio.conf.d; cat /etc/crio/crio.conf.d/99-nvidia.toml)" '10-crio.conf
 99-nvidia.toml
 [crio.runtime]
@@ -260,6 +365,106 @@ runtime_type = "oci"'
   equals "$(snapshot /etc/crio)" "$original"
 }
 
+@test "ours becomes the default only with the engine's own low-level runtime behind it" {
+  mkdir /etc/{crio,docker}
+  install -D /usr/sbin/runc /opt/own/runc
+  root_with "[$CRI.containerd.runtimes.runc]" 'runtime_type = "io.containerd.runc.v2"' 'options.BinaryName = "/opt/own/runc"'
+  echo '{"default-runtime": "c", "runtimes": {"c": {"path": "crun"}}}' >/etc/docker/daemon.json
+  # No file names CRI-O's crun.
+  for case in containerd:/opt/own/runc docker:/usr/bin/crun crio:/usr/bin/crun; do
+    engine=${case%:*}
+    original=$(snapshot "/etc/$engine")
+    for runtimes in absent runc; do
+      echo "nvidia-container-runtime.runtimes = ['$runtimes']" >"$CONFIG.d/site.toml"
+      run register "$engine" --set-as-default
+      fails_with "$engine's default handler runs ${case#*:}, but by runtimes in $CONFIG.d/site.toml"
+      equals "$(snapshot "/etc/$engine")" "$original"
+    done
+    follow_remedy
+    register "$engine" --set-as-default
+  done
+
+  echo "nvidia-container-runtime.runtimes = ['runc']" >"$CONFIG.d/site.toml"
+  run -0 register crio --remove
+  has "$output" "crio goes back to /usr/bin/crun"
+  rm /etc/docker/daemon.json* /usr/sbin/runc
+  run register docker --set-as-default
+  fails_with "no runtime binary found"
+}
+
+@test "ours does not become the default with another state folder, or in the place of another kind of handler" {
+  mkdir /etc/docker
+  runc='runtime_type = "io.containerd.runc.v2"'
+  root_with "runtimes.runc = {$runc, options = {Root = '/run/a'}}" "runtimes.nvidia = {$runc, options = {Root = '/run/b'}}"
+  echo '{"default-runtime": "r", "runtimes": {"r": {"path": "runc", "runtimeArgs": ["--root", "/run/a"]},
+    "nvidia": {"path": "/old", "runtimeArgs": ["--root=/run/b"]}}}' >/etc/docker/daemon.json
+  crio_file crio.conf '[crio.runtime]' 'default_runtime = "runc"' 'runtimes.runc.runtime_root = "/run/a"' \
+    'runtimes.nvidia.runtime_path = "/old"'
+  for engine in containerd crio docker; do
+    run register "$engine" --set-as-default
+    fails_with "but the default handler has /run/a"
+    register "$engine" --set-as-default --nvidia-runtime-name new
+  done
+  has "$(dumped runtimes.new.options)" 'Root = "/run/a"'
+  has "$(cat /etc/crio/crio.conf.d/*)" 'runtime_root = "/run/a"'
+  equals "$(jq -c .runtimes.new.runtimeArgs /etc/docker/daemon.json)" '["--root","/run/a"]'
+  for engine in containerd crio docker; do register "$engine" --remove; done
+
+  root_with 'default_runtime_name = "kata"' "runtimes = {runc = {$runc}, kata = {runtime_type = 'io.containerd.kata.v2'}}"
+  echo '{"default-runtime": "io.containerd.kata.v2"}' >/etc/docker/daemon.json
+  crio_file crio.conf '[crio.runtime]' 'default_runtime = "kata"' 'runtimes.kata = {runtime_type = "vm", runtime_config_path = "/k"}'
+  for engine in containerd crio docker; do
+    run register "$engine" --set-as-default
+    fails_with "which our runtime cannot take the place of"
+    register "$engine"
+  done
+  has "$(dumped runtimes.nvidia)" "$runc"
+  lacks "$(cat /etc/crio/crio.conf.d/*)" runtime_config_path
+}
+
+# The rules are those of UpdateFromPath and ValidateRuntimes in CRI-O v1.34's pkg/config/config.go.
+@test "CRI-O's files are read as CRI-O reads them, and a second run changes nothing" {
+  ours=/etc/crio/crio.conf.d/99-nvidia.toml
+  crio_file crio.conf '[crio.runtime.runtimes.runc]' 'runtime_root = "/run/replaced"' \
+    '[crio.runtime.runtimes.crun]' 'allowed_annotations = ["unused"]'
+  crio_file crio.conf.d/10-site/pod '[crio.runtime]' 'default_runtime = "runc"' '[crio.runtime.runtimes.runc]' \
+    'runtime_type = "pod"' 'monitor_path = "/opt/conmonrs"' 'platform_runtime_paths = {"linux/amd64" = "/usr/sbin/runc"}' \
+    'inherit_default_runtime = true'
+  for _ in first second; do
+    register crio --set-as-default
+    equals "$(sed 1,4d $ours)" 'inherit_default_runtime = false
+monitor_path = "/opt/conmonrs"
+runtime_type = "pod"
+runtime_path = "/usr/bin/nvidia-container-runtime"'
+  done
+  run -0 register crio --remove
+  has "$output" 'CRI-O can no longer manage the pods that name the handler nvidia; delete them first: `crictl pods`'
+
+  crio_file crio.conf.d/zz '[crio.runtime.runtimes.nvidia]' 'monitor_cgroup = "pod"'
+  run register crio
+  fails_with "/etc/crio/crio.conf.d/zz, which CRI-O loads later"
+}
+
+@test "edits of one file at once are all kept, also where its folder is yet to be made" {
+  rmdir /etc/containerd
+  rm /usr/bin/containerd /usr/sbin/dockerd
+  keys=(debug ldcache path root user)
+  for _ in {1..5}; do
+    jobs=()
+    for key in "${keys[@]}"; do
+      for engine in containerd crio docker; do register $engine --nvidia-runtime-name "n-$key" 3>&- & jobs+=($!); done
+      nvidia-ctk config --config-file /run/new/config.toml --in-place --set "nvidia-container-cli.$key=/n-$key" 3>&- & jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do wait "$job"; done
+    for file in "$DROP_IN" /etc/crio/crio.conf.d/99-nvidia.toml /etc/docker/daemon.json /run/new/config.toml; do
+      equals "$(grep -oE '[./"]n-[a-z]+' "$file" | sort -u | wc -l)" 5
+    done
+    for engine in containerd crio docker; do register $engine --remove; done
+    equals "$(find /etc/{containerd,crio,docker} 2>/dev/null)" ""
+    rm -r /run/new
+  done
+}
+
 @test "Podman runs the hook from the file that we write" {
   register crio --config-mode oci-hook --oci-hook-path /run/hooks.d/nvidia.json --dry-run
   [[ ! -e /run/hooks.d ]]
@@ -268,6 +473,15 @@ runtime_type = "oci"'
   PODMAN_FLAGS=(--runtime runc --hooks-dir /run/hooks.d)
   run --separate-stderr podman_run --env NVIDIA_VISIBLE_DEVICES=1 "$IMAGE" gpu-access
   prints "$ONLY_GPU_1"
+}
+
+# CRI-O v1.34 sets this annotation, passes no --log, and reports what conmon read from stderr.
+@test "under CRI-O, runc reports a hook's error without quoting it" {
+  printf '#!/bin/sh\necho \x27cannot open "a b"\x27 >&2; exit 1\n' | install /dev/stdin /usr/bin/nvidia-cdi-hook
+  with_env NVIDIA_VISIBLE_DEVICES=0
+  spec '.annotations."io.container.manager" = "cri-o"'
+  in_container true
+  fails_with 'cannot open "a b"'
 }
 
 @test "Docker runs GPU containers on the result, and daemon.json keeps the rest" {

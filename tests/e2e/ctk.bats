@@ -89,7 +89,7 @@ all_commands() {
     '["0.3.0",["gpu0","gpu1","gpu2","mig3:0","mig3:2"]]'
   equals "$(generated '.devices | map(.name)' --device-id none)" '["none"]'
   sim_drm
-  equals "$(generated .cdiVersion)$(generated .cdiVersion --max-cdi-version 0.6.0)" '"0.7.0""0.5.0"'
+  equals "$(generated .cdiVersion --max-cdi-version 1.1.0)$(generated .cdiVersion --max-cdi-version 0.6.0)" '"0.7.0""0.5.0"'
 
   mkdir /dev/nvidia-caps-imex-channels
   mknod /dev/nvidia-caps-imex-channels/channel4 c 234 4

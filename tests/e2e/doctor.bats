@@ -156,11 +156,47 @@ cures() {
 
 @test "cdi: a version too new for an engine" {
   sim_drm
-  generate
   fake podman 'echo podman version 5.6.0'
+  generate
   is_well cdi.version
   fake podman 'echo podman version 4.9.3'
   cures cdi.version warning "is CDI 0.7.0, but this podman reads up to 0.6.0"
+}
+
+# Each value is that of the CDI library that the engine's tag vendors.
+@test "cdi: each engine's releases read the versions that they do, and cdi generate keeps to those" {
+  sim_drm
+  generate --max-cdi-version 1.1.0
+  sed -i 's/^cdiVersion:.*/cdiVersion: v1.1.0/' "$SPEC"
+  rm /usr/bin/{containerd,podman} /usr/sbin/dockerd
+  containerd_root '[plugins."io.containerd.grpc.v1.cri"]' 'enable_cdi = true'
+  mkdir /etc/docker && echo '{"features": {"cdi": true}}' >/etc/docker/daemon.json
+  while read -r program release newest; do
+    fake "$program" "echo $program version $release"
+    if [[ $newest == 1.1.0 ]]; then is_well cdi.version; else finds cdi.version warning "reads up to $newest"; fi
+    wanted=0.7.0 && [[ $newest == 0.[3-6].0 ]] && wanted=0.5.0
+    equals "$(nvidia-ctk cdi generate --format json | jq -r .cdiVersion)" $wanted
+    rm "/usr/local/sbin/$program"
+  done <<END
+containerd 1.7.2 0.5.0
+containerd 1.7.24 0.7.0
+containerd 2.0.4 0.8.0
+containerd 2.2.0 1.0.0
+containerd 2.10.0 1.1.0
+crio 1.27.1 0.5.0
+crio 1.34.11 1.0.0
+dockerd 25.0.17 0.8.0
+dockerd 26.0.2 0.6.0
+dockerd 28.0.4 0.8.0
+podman 4.6.2 0.5.0
+podman 5.8.2 1.0.0
+END
+}
+
+@test "cdi: no spec, where an engine needs one" {
+  cures cdi.present warning "podman's own CDI support"
+  rm "$SPEC" /usr/bin/podman
+  finds cdi.present skipped ""
 }
 
 @test "config: unknown, misplaced and broken keys" {
@@ -247,6 +283,9 @@ cures() {
   finds engines.systemd-cgroup error "SystemdCgroup is false"
   containerd_root "${ours[@]}"
   cures engines.systemd-cgroup error "SystemdCgroup is false"
+  nvidia-ctk runtime configure --runtime containerd --remove
+  containerd_root "${ours[@]}" 'options.systemdCgroup = true'
+  is_well engines.systemd-cgroup
 }
 
 @test "engines: the hook alone under a new crun and systemd" {

@@ -61,31 +61,43 @@ import_image() {
     ctr --namespace k8s.io images import /run/image.tar >/dev/null
 }
 
-# Usage: cri METHOD REQUEST. A gRPC call, with both messages in protobuf's text format.
+# Usage: cri METHOD REQUEST. A gRPC call, with both messages in protobuf's text format. It goes to
+# containerd, unless CRI_SOCKET names another engine's socket.
 cri() {
-  local folder size protoc=(protoc --proto_path "$BATS_TEST_DIRNAME" cri.proto)
+  local folder size protoc=(protoc --proto_path "$(dirname "${BASH_SOURCE[0]}")" cri.proto)
   folder=$(mktemp -d)
   "${protoc[@]}" --encode "$1Request" <<<"$2" >"$folder/request"
   size=$(stat -c %s "$folder/request")
   { printf '%b' "$(printf '\\x%02x' 0 0 0 $((size >> 8)) $((size & 255)))"; cat "$folder/request"; } |
-    curl --silent --show-error --http2-prior-knowledge --unix-socket /run/containerd/containerd.sock \
+    curl --silent --show-error --http2-prior-knowledge --unix-socket "${CRI_SOCKET:-/run/containerd/containerd.sock}" \
       --header content-type:application/grpc --data-binary @- --dump-header "$folder/headers" \
       --output "$folder/reply" "http://localhost/runtime.v1.RuntimeService/$1" || return
   grep -q '^grpc-status: 0' "$folder/headers" || { grep '^grpc-message' "$folder/headers" >&2; return 1; }
   tail -c +6 "$folder/reply" | "${protoc[@]}" --decode Reply | sed -n 's/^first: "\(.*\)"$/\1/p'
 }
 
-# Usage: pod_runs NAME SCRIPT [CONTAINER_CONFIG [SECURITY]]. Starts a pod with the nvidia handler,
-# and prints what SCRIPT prints in its container. The pod's uid is NAME too. HANDLER, POD_NAMESPACE
-# and POD_CONFIG change the pod.
-pod_runs() {
-  local linux="linux { security_context { namespace_options { network: NODE } ${4:-} } }"
+# Usage: start_pod NAME [CONTAINER_CONFIG [SECURITY]]. Starts a pod with the nvidia handler, and prints
+# the id of its container. The pod's uid is NAME too. HANDLER, POD_NAMESPACE and POD_CONFIG change the
+# pod, and NAMESPACES adds to its namespace options. An empty HANDLER is the engine's default, as for a
+# pod with no runtime class.
+start_pod() {
+  local linux="linux { security_context { namespace_options { network: NODE ${NAMESPACES:-} } ${3:-} } }"
   local config="metadata { name: '$1' uid: '$1' namespace: '${POD_NAMESPACE:-default}' } $linux ${POD_CONFIG:-}" pod container
-  pod=$(cri RunPodSandbox "runtime_handler: '${HANDLER:-nvidia}' config { $config }") || return
+  pod=$(cri RunPodSandbox "runtime_handler: '${HANDLER-nvidia}' config { $config }") || return
   container=$(cri CreateContainer "pod_sandbox_id: '$pod' sandbox_config { $config }
-    config { metadata { name: 'main' } image { image: '$IMAGE' } $linux ${3:-} }") || return
+    config { metadata { name: 'main' } image { image: '$IMAGE' } $linux ${2:-} }") || return
   cri StartContainer "container_id: '$container'" || return
-  printf '%b' "$(cri ExecSync "container_id: '$container' cmd: ['sh', '-c', '$2'] timeout: 20")"
+  echo "$container"
+}
+
+# Usage: in_pod CONTAINER SCRIPT
+in_pod() { printf '%b' "$(cri ExecSync "container_id: '$1' cmd: ['sh', '-c', '$2'] timeout: 20")"; }
+
+# Usage: pod_runs NAME SCRIPT [CONTAINER_CONFIG [SECURITY]]. Prints what SCRIPT prints in a new pod.
+pod_runs() {
+  local container
+  container=$(start_pod "$1" "${@:3}") || return
+  in_pod "$container" "$2"
 }
 
 cri_env() { echo "envs { key: '${1%%=*}' value: '${1#*=}' }"; }

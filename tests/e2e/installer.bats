@@ -244,6 +244,24 @@ leave_nvidias_files() {
   done
 }
 
+@test "a list of low-level runtimes that would lose the engine's containers is refused" {
+  export RUNTIME_RESTART_MODE=none NVIDIA_RUNTIME_SET_AS_DEFAULT=true
+  NVIDIA_CONTAINER_RUNTIME_RUNTIMES=crun,runc run once
+  fails_with "containerd's default handler runs /usr/sbin/runc"
+  equals "$(engine_files)" "$ORIGINAL"
+  NVIDIA_CONTAINER_RUNTIME_RUNTIMES=absent,/usr/sbin/runc once
+}
+
+@test "the installer waits for another editor of the engine's files, and keeps that one's edit" {
+  flock /etc/containerd sh -c 'touch /run/locked; cp /etc/containerd/config.toml /run/read
+    while [ ! -e /usr/local/nvidia/toolkit/nvidia-container-runtime ]; do sleep 0.1; done
+    sleep 1; sed "1a oom_score = -5" /run/read >/etc/containerd/config.toml' 3>&- &
+  eventually test -e /run/locked
+  once --restart-mode none
+  wait $!
+  equals "$(grep -c -e oom_score\ = -e ^imports /etc/containerd/config.toml)" 2
+}
+
 # bats test_tags=quick
 @test "the variables reach the handlers and config.toml" {
   export RUNTIME_RESTART_MODE=none NVIDIA_RUNTIME_NAME=nvidia-cdi NVIDIA_RUNTIME_SET_AS_DEFAULT=true CDI_KIND='' \
@@ -358,9 +376,10 @@ leave_nvidias_files() {
 @test "CRI-O keeps its handlers at clean-up, and hook mode leaves nothing" {
   export RUNTIME=crio RUNTIME_RESTART_MODE=none NVIDIA_RUNTIME_SET_AS_DEFAULT=true
   hook=/usr/share/containers/oci/hooks.d/oci-nvidia-hook.json drop_in=/etc/crio/crio.conf.d/99-nvidia.toml
-  # Only the daemon knows its built-in handler. It also reports ours, once it has loaded them.
+  # Only the daemon knows where its built-in handler's program is. It also reports ours, once it has loaded them.
   install /dev/stdin /usr/bin/crio <<END
 #!/bin/sh
+case \$* in *--default) printf '%s\n' '[crio.runtime]' 'default_runtime = "crun"' ;; esac
 [ "\$1" = status ] || exit 0
 [ -e /run/crio-is-down ] && exit 1
 cat $drop_in
@@ -378,7 +397,7 @@ END
   touch /run/crio-is-down
   RUNTIME_CONFIG_SOURCE='command' run -1 once
   RUNTIME_CONFIG_SOURCE=command,file once
-  equals "$(low_level_runtimes)" '["/usr/bin/crun", "runc", "crun"]'
+  equals "$(low_level_runtimes)" '["crun", "runc"]'
 
   echo '{}' | install -D /dev/stdin $hook
   CRIO_CONFIG_MODE=hook start_installer

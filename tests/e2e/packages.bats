@@ -92,6 +92,30 @@ start_node() {
   equals "$(litter)" ""
 }
 
+@test "removing the deb or the rpm warns of each file that still names our programs, with a command that works" {
+  deb=$(package deb) hook=/etc/containers/oci/hooks.d/nvidia.json
+  register_everywhere() {
+    for engine in containerd crio docker; do nvidia-ctk runtime configure --runtime $engine; done
+    nvidia-ctk runtime configure --config-mode oci-hook --oci-hook-path $hook
+  }
+  rpm --install --nodeps "$(package rpm)"
+  register_everywhere
+  run -0 rpm --erase nvshim
+  equals "$(grep -c 'still names a program' <<<"$output")" 4
+
+  dpkg --install "$deb"
+  run -0 dpkg --install "$deb"
+  lacks "$output" "still names"
+  run -0 dpkg --remove nvshim
+  has "$output" "/etc/containerd/conf.d/99-nvidia.toml still names a program"
+  dpkg --install "$deb"
+  cut -d'`' -f2 -s <<<"$output" | bash -e
+  nvidia-ctk runtime configure --runtime docker --runtime-path /usr/local/nvidia/toolkit/nvidia-container-runtime
+  write /etc/crio/crio.conf '# runtime_path = "/usr/bin/nvidia-container-runtime"'
+  run -0 dpkg --remove nvshim
+  lacks "$output" "still names"
+}
+
 @test "the deb keeps a config.toml that was there before, or was changed since" {
   deb=$(package deb)
   write "$CONFIG" "$OWN_SETTINGS"

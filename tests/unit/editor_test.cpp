@@ -19,7 +19,9 @@ TEST_CASE("setting a key keeps every other byte") {
       {"[a.b]\n#c = 0\nd = 1\n", "[a.b]\n#c = 0\nc = \"new\"\nd = 1\n"},
       {"[ a . \"b\" ]\nd = 1", "[ a . \"b\" ]\nd = 1\nc = \"new\""},
       {"[a]\nb.d = 1\n", "[a]\nb.d = 1\nb.c = \"new\"\n"},
-      {"a = {b = {d = 1.5}} # x\n", "a = { b = { d = 1.5, c = \"new\" } } # x\n"},
+      {"a = {b = {d = 1.5}} # x\n", "a = {b = {d = 1.5, c = \"new\"}} # x\n"},
+      {"a = {\n  b = { # x\n    c = 1, # y\n  },\n}\n",
+       "a = {\n  b = { # x\n    c = \"new\", # y\n  },\n}\n"},
       {"\xEF\xBB\xBFx = '''\n[a.b]\nc = 1'''\n",
        "\xEF\xBB\xBFx = '''\n[a.b]\nc = 1'''\n\n[a.b]\nc = \"new\"\n"},
       {"a.b.c = 'new'\n", "a.b.c = 'new'\n"},
@@ -29,6 +31,27 @@ TEST_CASE("setting a key keeps every other byte") {
     file.set({"a", "b", "c"}, "new");
     CHECK(file.text() == after);
   }
+}
+
+// TOML 1.1.0, "Inline Table", allows line breaks, comments and a last comma.
+TEST_CASE("an inline table that spans lines gains and loses a member, and keeps its bytes") {
+  for (const std::string before :
+       {"t = {\n  a = 1, # why }\n  s = '{,}' # last\n}\n", "t = {\r\n  a = [1,\r\n2],\r\n}\r\n",
+        "t = {\n}\n", "t = { u.z = 1,\n a = {} }\n"}) {
+    CAPTURE(before);
+    engines::Editor file{engines::Syntax::toml, before, "f"};
+    file.set({"t", "u", "v", "w"}, 1);
+    file.set({"t", "u", "v", "x"}, 2);
+    CHECK(file.get({"t", "u", "v"}) == Json{{"w", 1}, {"x", 2}});
+    file.erase(cut(before, "u.z") ? Strings{"t", "u", "v"} : Strings{"t", "u"});
+    CHECK(file.text() == before);
+  }
+  const auto error_in = [](const char* text) {
+    return error_of([&] { engines::Editor(engines::Syntax::toml, text, "f"); });
+  };
+  check_has(error_in("t = {\n  a = 1,\n}\nx"), "f:4: ");
+  check_has(error_in("t = {,}"), "f:1: ");
+  check_has(error_in("t = {a = 1,,}"), "f:1: ");
 }
 
 TEST_CASE("a value cannot smuggle in other keys") {
@@ -61,7 +84,7 @@ TEST_CASE("erasing takes a key, or a table with all below it") {
   file.erase({"t"});
   file.erase({"i", "a"});
   file.erase({"absent"});
-  CHECK(file.text() == "i = { b = 2 }\n# note\n[v]\nc = 3\n");
+  CHECK(file.text() == "i = {b = 2}\n# note\n[v]\nc = 3\n");
 }
 
 TEST_CASE("the default config reads as the defaults, with or without its commented lines") {

@@ -197,6 +197,8 @@ TEST_CASE("NRI: engines that would ignore our devices are recognised") {
     CHECK(ignores_cdi_devices("containerd", version));
   for (const char* version : {"v1.7.30", "2.1.0+unknown", "v2.3.2-k3s1", ""})
     CHECK_FALSE(ignores_cdi_devices("containerd", version));
+  // internal/nri/nri.go of containerd v2.0.3 has `name = path.Base(version.Package)`.
+  CHECK(ignores_cdi_devices("v2", "v2.0.3"));
   CHECK(ignores_cdi_devices("cri-o", "1.33.4"));
   CHECK_FALSE(ignores_cdi_devices("cri-o", "1.34.0"));
 }

@@ -103,10 +103,12 @@ TEST_CASE("property: configure, then remove, restores the bytes") {
           registration.handlers.push_back({"other", "/bin/nvidia-container-runtime.cdi"});
         registration.default_handler = random.one_of({"", "nvidia"});
         registration.enable_cdi = random.coin();
-        engines::commit(engines::register_with(engine, registration));
+        const EditLock lock = engines::lock_engine_files(registration.config);
+        engines::commit(engines::register_with(engine, registration), lock);
       }
       CHECK(tree_of(node) != before);
-      engines::commit(engines::unregister_from(engine, registration));
+      engines::commit(engines::unregister_from(engine, registration),
+ engines::lock_engine_files(registration.config));
       CHECK(tree_of(node) == before);
     }
   }
