@@ -1,4 +1,6 @@
 // nvidia-container-runtime-hook: gives a created container its GPUs, with or without our runtime.
+#include <nlohmann/json.hpp>
+
 #include "common/commands.hpp"
 #include "common/process.hpp"
 #include "common/version.hpp"
@@ -6,6 +8,7 @@
 #include "hook/cgroup/device_cgroup.hpp"
 #include "hook/rootfs/entering.hpp"
 #include "hook/rootfs/executor.hpp"
+#include "hook/selinux.hpp"
 #include "planner/prestart_entry.hpp"
 #include "runtime/decision.hpp"
 
@@ -46,6 +49,13 @@ planner::Ask ask_of(const Arguments& args, const oci::Spec& spec,
   return ask;
 }
 
+std::string process_label_of(const oci::Spec& spec) {
+  if (selinux::state() == selinux::State::absent) return "";
+  Json document = parse_json(spec.dump(), RepeatedKeys::last_wins);
+  const Json& label = document["process"]["selinuxLabel"];
+  return label.is_string() ? label.get<std::string>() : "";
+}
+
 int prestart(const Arguments& args) {
   const config::LoadedConfig loaded = load_config(args);
   for (const std::string& file : {loaded.config.cli_debug, loaded.config.runtime_debug})
@@ -67,8 +77,9 @@ int prestart(const Arguments& args) {
     throw Error{"container error: the state has no pid, or config.json no root.path",
                 Remedy{"run this program as a prestart hook"}};
   driver::provide_nodes(plan.host_nodes);
-  execute_in(inside ? 0 : state.pid, plan.operations,
-             rootfs_of(spec, path_from(state.bundle, spec.root_path())));
+  Rootfs rootfs = rootfs_of(spec, path_from(state.bundle, spec.root_path()));
+  rootfs.process_label = process_label_of(spec);
+  execute_in(inside ? 0 : state.pid, plan.operations, rootfs);
   if (!inside)
     allow_devices({state.pid, plan.device_rules, spec.device_rules(), spec.cgroups_path()});
   return 0;

@@ -1,4 +1,5 @@
 // The kernel module, its libraries, its nodes and its GPUs.
+#include <fcntl.h>
 
 #include "cdi-lib/apply.hpp"
 #include "common/files.hpp"
@@ -7,6 +8,7 @@
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 #include "driver/tegra/tegra.hpp"
+#include "hook/selinux.hpp"
 
 namespace nvshim::ctk::doctor {
 namespace {
@@ -87,6 +89,58 @@ Findings check_dev_char(Context& context) {
            ShellLine{command}}};
 }
 
+namespace selinux = hook::selinux;
+
+struct DeniedFile {
+  std::string description;
+  Fd file;
+};
+
+// Returns the first of `paths` that SELinux keeps from an ordinary container.
+std::optional<DeniedFile> first_denied(const Strings& paths, selinux::Use use) {
+  for (const std::string& path : paths) {
+    Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
+    if (!file) continue;
+    // container-selinux gives this type to every container that is not privileged.
+    const auto is_denied = selinux::denies("system_u:system_r:container_t:s0", file, use);
+    if (!is_denied) throw Error{"the kernel does not say what SELinux allows container_t"};
+    if (*is_denied)
+      return DeniedFile{fmt::format("{}, which has the label {}", printable(path),
+                                    printable(selinux::label_of(file))),
+                        std::move(file)};
+  }
+  return std::nullopt;
+}
+
+Findings check_selinux(Context& context) try {
+  if (selinux::state() != selinux::State::enforcing) return ok("SELinux is not enforcing");
+  if (!context.host) return skipped("there is no usable driver to check");
+  Strings nodes;
+  for (const std::string& path : driver::gpu_driver_nodes(context.options))
+    nodes.push_back(context.options.node_on_host(path));
+  Strings libraries;
+  for (const driver::File& file : context.host->installation().files)
+    if (file.role == driver::Role::library) libraries.push_back(file.host_path);
+
+  Findings findings;
+  if (const auto node = first_denied(nodes, selinux::Use::device))
+    findings.push_back(
+        {Status::warning,
+         fmt::format("SELinux does not let containers open {}, so those that get the host's own "
+                     "nodes fail with Insufficient Permissions: rootless ones, those in a user "
+                     "namespace, and those of nvidia-container-cli",
+                     node->description),
+         selinux::command_to_allow(node->file)});
+  if (const auto library = first_denied(libraries, selinux::Use::library))
+    findings.push_back(
+        {Status::warning,
+         fmt::format("SELinux lets only privileged containers load {}", library->description),
+         advice("give the driver's libraries the type lib_t, with restorecon or chcon")});
+  return or_ok(findings, "SELinux lets containers use the driver's nodes and libraries");
+} catch (const Error& error) {
+  return skipped(error.cause());
+}
+
 Findings check_gpus(Context& context) {
   if (!context.host) return skipped("there is no usable driver to ask");
   if (driver::NodeTable{context.options}.missing_node_of_nvml(context.kernel))
@@ -122,6 +176,7 @@ std::vector<Check> driver_checks() {
           {"driver.libraries", check_libraries},
           {"driver.nodes", check_nodes},
           {"driver.dev-char", check_dev_char},
+          {"driver.selinux", check_selinux},
           {"driver.gpus", check_gpus}};
 }
 

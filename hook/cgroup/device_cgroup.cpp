@@ -4,7 +4,10 @@
 
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/paths.hpp"
 #include "common/process.hpp"
+#include "common/shell.hpp"
+#include "driver/nodes.hpp"
 #include "hook/cgroup/cgroups.hpp"
 #include "hook/cgroup/device_filters.hpp"
 #include "hook/cgroup/systemd_unit.hpp"
@@ -47,7 +50,8 @@ Rules rules_for_systemd(const DeviceGrant& grant) {
 }
 
 void allow_on_v1(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
-  add_to_systemd_unit(cgroups.front().path, rules_for_systemd(grant));
+  if (const auto unit = find_unit(cgroups.front().path))
+    add_to_device_list(*unit, rules_for_systemd(grant));
   // The parent comes first, since a cgroup cannot have what its parent lacks.
   for (const Cgroup& cgroup : cgroups) {
     const std::string name = "devices.allow of the cgroup " + cgroup.path;
@@ -65,16 +69,87 @@ void allow_on_v1(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
   }
 }
 
+using Filters = std::vector<std::pair<const Cgroup*, FilterId>>;
+
+Filters filters_of(const std::vector<Cgroup>& cgroups) {
+  Filters filters;
+  const auto list = [&] {
+    for (const Cgroup& cgroup : cgroups)
+      for (const FilterId id : device_filters(cgroup)) filters.emplace_back(&cgroup, id);
+  };
+  list();
+  if (!filters.empty()) return filters;
+  wait_for_systemd(cgroups.front().path);
+  list();
+  return filters;
+}
+
+bool denies_some_gpu(const DeviceGrant& grant) {
+  const oci::DeviceRule every_gpu{true, "c", driver::fixed_major, std::nullopt, "rw"};
+  return !std::ranges::all_of(grant.spec_rules, &oci::DeviceRule::allow) &&
+         !rules_allow(grant.spec_rules, every_gpu);
+}
+
+// crun 1.23 hands its filter to systemd and does not check that it was attached.
+void warn_of_no_filter(const Cgroup& cgroup) {
+  log::warning(fmt::format(
+      "the spec denies devices, but no device filter is attached to the cgroup {}, so the "
+      "container can open every GPU that it has or can make a node for; {} says why systemd did "
+      "not attach it, and under SELinux {} does",
+      printable(cgroup.path),
+      ShellLine{{"journalctl", "--unit", base_name(cgroup.path)}}.in_backticks(),
+      ShellLine{{"ausearch", "-m", "avc"}}.in_backticks()));
+}
+
+// Extends the filters that are not in `extended`, and adds what stands in their place to it.
+void extend_filters(const Filters& filters, const Rules& wanted, std::vector<FilterId>& extended) {
+  for (const auto& [cgroup, id] : filters) {
+    if (contains(extended, id)) continue;
+    if (const auto successor = extend_filter(*cgroup, id, wanted)) extended.push_back(*successor);
+  }
+}
+
 void allow_on_v2(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
-  std::vector<std::pair<const Cgroup*, FilterId>> filters;
-  for (const Cgroup& cgroup : cgroups)
-    for (const FilterId id : device_filters(cgroup)) filters.emplace_back(&cgroup, id);
-  if (filters.empty()) return log::debug("the container has no device filter of its own");
+  if (cgroups.empty()) return log::debug("the container has no cgroup of its own");
+  const Cgroup& top = cgroups.front();
+  const Filters filters = filters_of(cgroups);
+  if (filters.empty())
+    return denies_some_gpu(grant) ? warn_of_no_filter(top)
+                                  : log::debug("the container has no device filter of its own");
 
   // systemd answers by swapping its own filter for one that has the devices. That one is not in
   // our list, so it stays systemd's to replace, and SELinux need not let us read it.
-  add_to_systemd_unit(cgroups.front().path, rules_for_systemd(grant));
-  for (const auto& [cgroup, id] : filters) extend_filter(*cgroup, id, grant.wanted);
+  const auto unit = find_unit(top.path);
+  if (unit) add_to_device_list(*unit, rules_for_systemd(grant));
+  std::vector<FilterId> extended;
+  extend_filters(filters, grant.wanted, extended);
+  if (!unit || !unit->has_pinned_filter) return;
+
+  const auto is_ours = [&](FilterId id) { return contains(extended, id); };
+  if (!has_only_cruns_filter(*unit) || std::ranges::none_of(device_filters(top), is_ours))
+    return warn_of_reload(top.path, "systemd restores its device filter from BPFProgram=");
+  forget_pinned_filter(*unit);
+  // A reload that came just before that has put the pinned filter back.
+  wait_for_systemd(top.path);
+  extend_filters(filters_of(cgroups), grant.wanted, extended);
+}
+
+// A hybrid host controls devices through v1. But a v1 hierarchy can exist where the runtime uses v2
+// alone, so what counts is where the container was given a cgroup.
+std::pair<CgroupVersion, std::vector<Cgroup>> open_device_cgroups(const DeviceGrant& grant) {
+  if (auto v1 = open_own_cgroups(CgroupVersion::v1, grant.pid, grant.cgroups_path); !v1.empty())
+    return {CgroupVersion::v1, std::move(v1)};
+  return {CgroupVersion::v2, open_own_cgroups(CgroupVersion::v2, grant.pid, grant.cgroups_path)};
+}
+
+// The container needs nothing from us here, so it starts even if we cannot look.
+void check_for_filter(const DeviceGrant& grant) try {
+  if (grant.wanted.empty() || !denies_some_gpu(grant) || is_rootless()) return;
+  const auto [version, cgroups] = open_device_cgroups(grant);
+  if (version == CgroupVersion::v2 && !cgroups.empty() && filters_of(cgroups).empty())
+    warn_of_no_filter(cgroups.front());
+} catch (const Error& error) {
+  log::debug(error.what());
 }
 
 }  // namespace
@@ -94,20 +169,18 @@ bool rules_allow(const Rules& rules, const oci::DeviceRule& wanted) {
 void allow_devices(const DeviceGrant& grant) {
   if (std::ranges::all_of(grant.wanted, [&](const oci::DeviceRule& rule) {
         return rules_allow(grant.spec_rules, rule);
-      }))
-    return log::debug("the spec already allows the devices");
+      })) {
+    log::debug("the spec already allows the devices");
+    return check_for_filter(grant);
+  }
   with_context("failed to add device rules", Remedy{use_the_runtime}, [&] {
     for (const oci::DeviceRule& rule : grant.wanted)
       if (!rule.allow || rule.type != "c" || !names_one_device(rule))
         throw Error{"a rule does not allow exactly one character device"};
     if (is_rootless()) return log::debug("rootless: there is no device cgroup to change");
 
-    // A hybrid host controls devices through v1. But a v1 hierarchy can exist where the runtime
-    // uses v2 alone, so what counts is where the container was given a cgroup.
-    if (const auto v1 = open_own_cgroups(CgroupVersion::v1, grant.pid, grant.cgroups_path);
-        !v1.empty())
-      return allow_on_v1(v1, grant);
-    allow_on_v2(open_own_cgroups(CgroupVersion::v2, grant.pid, grant.cgroups_path), grant);
+    const auto [version, cgroups] = open_device_cgroups(grant);
+    version == CgroupVersion::v1 ? allow_on_v1(cgroups, grant) : allow_on_v2(cgroups, grant);
   });
 }
 

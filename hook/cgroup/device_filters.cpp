@@ -1,76 +1,25 @@
 #include "hook/cgroup/device_filters.hpp"
 
+#include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
-#include <array>
-#include <cstddef>
 #include <cstring>
 
 #include "common/error.hpp"
+#include "common/files.hpp"
 #include "common/log.hpp"
+#include "common/paths.hpp"
+#include "common/shell.hpp"
+#include "hook/cgroup/device_program.hpp"
 
 namespace nvshim::hook {
 namespace {
 
 constexpr std::uint32_t max_filters = 64;  // The kernel allows no more on one cgroup.
 constexpr std::string_view program_name = "nvshim_devices";
-
-// A check allows one device. For any other it falls through, with the request still in register 1.
-using Check = std::array<bpf_insn, 9>;
-
-constexpr bpf_insn load_field(std::int16_t offset) {
-  return {BPF_LDX | BPF_MEM | BPF_W, BPF_REG_2, BPF_REG_1, offset, 0};
-}
-
-constexpr bpf_insn skip_unless(std::int64_t value, std::int16_t count) {
-  return {BPF_JMP | BPF_JNE, BPF_REG_2, 0, count, static_cast<std::int32_t>(value)};
-}
-
-Check check_for(const oci::DeviceRule& rule) {
-  const std::int32_t access = (contains(rule.access, 'r') ? BPF_DEVCG_ACC_READ : 0) |
-                              (contains(rule.access, 'w') ? BPF_DEVCG_ACC_WRITE : 0) |
-                              (contains(rule.access, 'm') ? BPF_DEVCG_ACC_MKNOD : 0);
-  return {{
-      // The access is in the upper half and the type in the lower. With the allowed access masked
-      // off, only the type may be left.
-      load_field(offsetof(bpf_cgroup_dev_ctx, access_type)),
-      {BPF_ALU | BPF_AND, BPF_REG_2, 0, 0, ~(access << 16)},
-      skip_unless(BPF_DEVCG_DEV_CHAR, 6),
-      load_field(offsetof(bpf_cgroup_dev_ctx, major)),
-      skip_unless(rule.major.value(), 4),
-      load_field(offsetof(bpf_cgroup_dev_ctx, minor)),
-      skip_unless(rule.minor.value(), 2),
-      {BPF_ALU64 | BPF_MOV, BPF_REG_0, 0, 0, 1},
-      {BPF_JMP | BPF_EXIT, 0, 0, 0, 0},
-  }};
-}
-
-// Only the run of checks at the start counts, since further down a denial may come first.
-bool begins_with_check(const DeviceProgram& program, const Check& check) {
-  const auto same_but_for_value = [](const bpf_insn& a, const bpf_insn& b) {
-    return a.code == b.code && a.off == b.off && (BPF_CLASS(a.code) != BPF_ALU64 || a.imm == b.imm);
-  };
-  for (std::size_t at = 0; at + check.size() <= program.size(); at += check.size()) {
-    if (std::memcmp(&program[at], check.data(), sizeof check) == 0) return true;
-    if (!std::equal(check.begin(), check.end(), &program[at], same_but_for_value)) break;
-  }
-  return false;
-}
-
-// The kernel either withholds a blinded program or shows it using a register of its own.
-bool is_blinded(const DeviceProgram& program) {
-  return program.empty() || program.front().code == 0 ||
-         std::ranges::any_of(program, [](const bpf_insn& instruction) {
-           return instruction.dst_reg > BPF_REG_10 || instruction.src_reg > BPF_REG_10;
-         });
-}
-
-// Loading turns these references into addresses and ids, and there is no way back.
-bool refers_outside(const bpf_insn& instruction) {
-  return instruction.code == (BPF_JMP | BPF_CALL) ||
-         (instruction.code == (BPF_LD | BPF_DW) && instruction.src_reg != 0);
-}
+constexpr const char* bpf_file_system = "/sys/fs/bpf";
 
 // The kernel refuses stray bytes, and braces would clear only the union's first member.
 bpf_attr blank_request() {
@@ -107,25 +56,39 @@ AttachedFilters query(const Cgroup& cgroup) {
   return {std::move(ids), request.query.attach_flags};
 }
 
+// On failure it returns none and leaves errno set.
 Fd open_program(FilterId id) {
   bpf_attr request = blank_request();
   request.prog_id = id;
-  Fd program{bpf(BPF_PROG_GET_FD_BY_ID, request)};
-  if (!program) throw_errno("opening it");
-  return program;
+  return Fd{bpf(BPF_PROG_GET_FD_BY_ID, request)};
 }
 
-// Fills `code` as far as it reaches, and returns the program's length.
-std::size_t copy_code(const Fd& program, DeviceProgram& code) {
-  bpf_prog_info info{};
-  info.xlated_prog_len = static_cast<std::uint32_t>(code.size() * sizeof(bpf_insn));
-  info.xlated_prog_insns = address(code.data());
+// `info` says where the kernel may put the parts that vary in length.
+bpf_prog_info info_of(const Fd& program, bpf_prog_info info = {}) {
   bpf_attr request = blank_request();
   request.info.bpf_fd = descriptor(program);
   request.info.info_len = sizeof info;
   request.info.info = address(&info);
   if (bpf(BPF_OBJ_GET_INFO_BY_FD, request) < 0) throw_errno("reading it");
-  return info.xlated_prog_len / sizeof(bpf_insn);
+  return info;
+}
+
+DeviceProgram code_of(const Fd& program) {
+  bpf_prog_info room{};
+  room.xlated_prog_len = info_of(program).xlated_prog_len;
+  DeviceProgram code(room.xlated_prog_len / sizeof(bpf_insn));
+  room.xlated_prog_insns = address(code.data());
+  info_of(program, room);
+  return code;
+}
+
+// It is for the commands that take locked memory, and returns none with errno set on failure.
+Fd create_object(bpf_cmd command, bpf_attr& request) {
+  if (Fd object{bpf(command, request)}; object || errno != EPERM) return object;
+  // Before Linux 5.11, all of root's programs and maps together count against this limit.
+  const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+  ::setrlimit(RLIMIT_MEMLOCK, &unlimited);
+  return Fd{bpf(command, request)};
 }
 
 Fd load_program(const DeviceProgram& code) {
@@ -135,15 +98,64 @@ Fd load_program(const DeviceProgram& code) {
   request.insn_cnt = static_cast<std::uint32_t>(code.size());
   request.license = address("Apache-2.0");
   program_name.copy(request.prog_name, sizeof request.prog_name - 1);
-  Fd program{bpf(BPF_PROG_LOAD, request)};
-  if (!program && errno == EPERM) {
-    // Before Linux 5.11, all of root's programs together count against this limit.
-    const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
-    ::setrlimit(RLIMIT_MEMLOCK, &unlimited);
-    program = Fd{bpf(BPF_PROG_LOAD, request)};
-  }
-  if (!program) throw_errno("loading the extended copy");
+  Fd program = create_object(BPF_PROG_LOAD, request);
+  if (!program) throw_errno("loading its replacement");
   return program;
+}
+
+Fd jump_table_with(const Fd& program) {
+  const std::uint32_t place = 0;
+  const std::uint32_t entry = descriptor(program);
+  bpf_attr request = blank_request();
+  request.map_type = BPF_MAP_TYPE_PROG_ARRAY;
+  request.key_size = sizeof place;
+  request.value_size = sizeof entry;
+  request.max_entries = 1;
+  Fd table = create_object(BPF_MAP_CREATE, request);
+  if (!table) throw_errno("creating a jump table");
+
+  request = blank_request();
+  request.map_fd = descriptor(table);
+  request.key = address(&place);
+  request.value = address(&entry);
+  if (bpf(BPF_MAP_UPDATE_ELEM, request) < 0) throw_errno("putting it into a jump table");
+  return table;
+}
+
+// The kernel empties a jump table that is neither open nor pinned. No hook of ours runs when a
+// container ends, so a pin bears the id of the filter that uses it, and a later start removes it.
+void pin_jump_table(const Fd& table, FilterId user) {
+  struct statfs status {};
+  if (::statfs(bpf_file_system, &status) < 0 || status.f_type != BPF_FS_MAGIC)
+    throw Error{
+        fmt::format("it cannot be copied, and calling it needs a bpf file system at {}",
+                    bpf_file_system),
+        Remedy{fmt::format("run {}, or {}",
+                           ShellLine{{"mount", "-t", "bpf", "bpf", bpf_file_system}}.in_backticks(),
+                           use_the_runtime)}};
+  const std::string folder = join_path(bpf_file_system, "nvshim");
+  make_folders(folder);
+  for (const std::string& name : list_folder(folder))
+    if (const auto id = parse_integer<FilterId>(name); id && !open_program(*id) && errno == ENOENT)
+      ::unlink(join_path(folder, name).c_str());
+
+  const std::string path = join_path(folder, std::to_string(user));
+  bpf_attr request = blank_request();
+  request.pathname = address(path.c_str());
+  request.bpf_fd = descriptor(table);
+  if (bpf(BPF_OBJ_PIN, request) < 0) throw_errno("pinning a jump table at {}", path);
+}
+
+// Returns a filter that allows `wanted` and whatever `old` does, or none if `old` is one already.
+Fd load_extended(const Fd& old, const std::vector<oci::DeviceRule>& wanted) {
+  if (const DeviceProgram code = code_of(old); can_be_copied(code)) {
+    const auto extended = extend_program(code, wanted);
+    return extended ? load_program(*extended) : Fd{};
+  }
+  const Fd table = jump_table_with(old);
+  Fd caller = load_program(extend_program(jump_through(table), wanted).value());
+  pin_jump_table(table, info_of(caller).id);
+  return caller;
 }
 
 // On failure it returns false and leaves errno set.
@@ -167,49 +179,31 @@ void replace(const Cgroup& cgroup, std::uint32_t flags, const Fd& old, const Fd&
   // Where there is room for one filter, attaching replaces it. Before Linux 5.6 the two stand side
   // by side for a moment, and together allow what the old one did.
   if (!attach_or_detach(BPF_PROG_ATTACH, cgroup, extended, flags))
-    throw_errno("attaching the extended copy");
+    throw_errno("attaching its replacement");
   if (allows_many && !attach_or_detach(BPF_PROG_DETACH, cgroup, old)) throw_errno("detaching it");
 }
 
 }  // namespace
 
-std::optional<DeviceProgram> extend_program(const DeviceProgram& program,
-                                            const std::vector<oci::DeviceRule>& wanted) {
-  if (is_blinded(program))
-    throw Error{"the kernel hides its code, as it does when net.core.bpf_jit_harden is 2"};
-  if (std::ranges::any_of(program, refers_outside))
-    throw Error{"it uses maps or calls, so it cannot be copied"};
-
-  DeviceProgram extended;
-  for (const oci::DeviceRule& rule : wanted) {
-    const Check check = check_for(rule);
-    if (!begins_with_check(program, check)) std::ranges::copy(check, std::back_inserter(extended));
-  }
-  if (extended.empty()) return std::nullopt;
-  // Jumps are relative, so the old code works wherever it stands.
-  append(extended, program);
-  return extended;
-}
-
 std::vector<FilterId> device_filters(const Cgroup& cgroup) { return query(cgroup).ids; }
 
-void extend_filter(const Cgroup& cgroup, FilterId id, const std::vector<oci::DeviceRule>& wanted) {
+std::optional<FilterId> extend_filter(const Cgroup& cgroup, FilterId id,
+                                      const std::vector<oci::DeviceRule>& wanted) {
   const AttachedFilters attached = query(cgroup);
-  if (!contains(attached.ids, id)) return;
+  if (!contains(attached.ids, id)) return std::nullopt;
   const std::string name =
       fmt::format("the device filter {} of the cgroup {}", id, printable(cgroup.path));
   try {
     const Fd old = open_program(id);
-    DeviceProgram code;
-    code.resize(copy_code(old, code));
-    copy_code(old, code);
-    const auto extended = extend_program(code, wanted);
-    if (!extended) return;
-    replace(cgroup, attached.flags, old, load_program(*extended));
+    if (!old) throw_errno("opening it");
+    const Fd extended = load_extended(old, wanted);
+    if (!extended) return id;
+    replace(cgroup, attached.flags, old, extended);
     log::debug("extended " + name);
+    return info_of(extended).id;
   } catch (Error& error) {
     // A reload of systemd may have taken it away meanwhile.
-    if (error.error_number() == ENOENT && !contains(device_filters(cgroup), id)) return;
+    if (error.error_number() == ENOENT && !contains(device_filters(cgroup), id)) return std::nullopt;
     error.add_context("cannot extend {}", name);
     throw;
   }

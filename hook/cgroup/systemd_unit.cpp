@@ -1,5 +1,7 @@
 #include "hook/cgroup/systemd_unit.hpp"
 
+#include <fcntl.h>
+
 #include "common/child.hpp"
 #include "common/error.hpp"
 #include "common/files.hpp"
@@ -29,10 +31,22 @@ std::string systemctl(const Strings& arguments) {
   return std::move(outcome.output);
 }
 
-void warn_of_reload(const std::string& unit, const std::string& cause) {
-  log::warning(fmt::format(
-      "the container may lose its GPUs at the next `systemctl daemon-reload`: {}: {}; {}",
-      printable(unit), cause, use_the_runtime));
+std::optional<UnitDevices> ask_for_unit(const std::string& cgroup) {
+  const std::string name = base_name(cgroup);
+  if (!name.ends_with(".scope") && !name.ends_with(".slice")) return std::nullopt;
+  if (!exists("/run/systemd/system")) return std::nullopt;
+  UnitDevices unit = parse_unit(systemctl(
+      {"show", "--property=ControlGroup,DevicePolicy,DeviceAllow,BPFProgram", "--", name}));
+  // A unit of the same name elsewhere is somebody else's.
+  if (unit.cgroup == cgroup) return unit;
+  log::debug(fmt::format("systemd does not manage the cgroup {}", printable(cgroup)));
+  return std::nullopt;
+}
+
+void set_properties(const UnitDevices& unit, const Strings& assignments) {
+  Strings arguments{"set-property", "--runtime", "--", base_name(unit.cgroup)};
+  append(arguments, assignments);
+  systemctl(arguments);
 }
 
 }  // namespace
@@ -45,6 +59,7 @@ UnitDevices parse_unit(std::string_view properties) {
     const auto [name, value] = *property;
     if (name == "ControlGroup") unit.cgroup = value;
     if (name == "DevicePolicy" && value != "auto") unit.has_list = true;
+    if (name == "BPFProgram") unit.pinned_programs.emplace_back(value);
     if (name == "BPFProgram" && value.starts_with("device:")) unit.has_pinned_filter = true;
     if (name == "DeviceAllow") {
       unit.has_list = true;
@@ -74,26 +89,51 @@ Strings device_assignments(const UnitDevices& unit, const std::vector<oci::Devic
   return assignments;
 }
 
-void add_to_systemd_unit(const std::string& cgroup, const std::vector<oci::DeviceRule>& rules) {
-  const std::string name = base_name(cgroup);
-  if (!name.ends_with(".scope") && !name.ends_with(".slice")) return;
-  if (!exists("/run/systemd/system")) return;
-  try {
-    const UnitDevices unit = parse_unit(systemctl(
-        {"show", "--property=ControlGroup,DevicePolicy,DeviceAllow,BPFProgram", "--", name}));
-    // A unit of the same name elsewhere is somebody else's.
-    if (unit.cgroup != cgroup)
-      return log::debug(fmt::format("systemd does not manage the cgroup {}", printable(cgroup)));
-    if (unit.has_pinned_filter)
-      warn_of_reload(name, "systemd restores its device filter from BPFProgram=");
-    const Strings assignments = device_assignments(unit, rules);
-    if (!unit.has_list || assignments.empty()) return;
-    Strings arguments{"set-property", "--runtime", "--", name};
-    append(arguments, assignments);
-    systemctl(arguments);
-  } catch (const Error& error) {
-    warn_of_reload(name, error.cause());
-  }
+// The folder is CRUN_BPF_DIR in crun's ebpf.h.
+bool has_only_cruns_filter(const UnitDevices& unit) {
+  return !unit.has_list && unit.pinned_programs.size() == 1 &&
+         unit.pinned_programs.front().starts_with("device:/sys/fs/bpf/crun/");
+}
+
+void wait_for_systemd(const std::string& cgroup) {
+  if (const auto answer = result_of([&] { return ask_for_unit(cgroup); }); answer.fault)
+    log::debug(answer.fault->what());
+}
+
+std::optional<UnitDevices> find_unit(const std::string& cgroup) try {
+  return ask_for_unit(cgroup);
+} catch (const Error& error) {
+  warn_of_reload(cgroup, error.cause());
+  return std::nullopt;
+}
+
+void add_to_device_list(const UnitDevices& unit, const std::vector<oci::DeviceRule>& rules) try {
+  const Strings assignments = device_assignments(unit, rules);
+  if (unit.has_list && !assignments.empty()) set_properties(unit, assignments);
+} catch (const Error& error) {
+  warn_of_reload(unit.cgroup, error.cause());
+}
+
+// The pin itself must stay as it is: `crun update` fails unless it holds the code that crun made.
+// And systemd lets only a drop-in change BPFProgram= on a running unit. A file of our own would
+// outlast the unit, and leave the next one of its name unfiltered. So we have systemd write a
+// drop-in that changes nothing, which it removes with the unit, and add our line to that.
+void forget_pinned_filter(const UnitDevices& unit) try {
+  set_properties(unit, {"DevicePolicy=auto"});
+  const std::string drop_in =
+      fmt::format("/run/systemd/transient/{}.d/50-DevicePolicy.conf", base_name(unit.cgroup));
+  const Fd file{::open(drop_in.c_str(), O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC)};
+  if (!file) throw_errno("opening {}", printable(drop_in));
+  write_all(file.get(), "\n# nvshim has attached a filter that also allows GPUs.\nBPFProgram=\n",
+            drop_in);
+} catch (const Error& error) {
+  warn_of_reload(unit.cgroup, error.cause());
+}
+
+void warn_of_reload(const std::string& cgroup, const std::string& cause) {
+  log::warning(fmt::format(
+      "the container may lose its GPUs at the next `systemctl daemon-reload`: {}: {}; {}",
+      printable(base_name(cgroup)), cause, use_the_runtime));
 }
 
 }  // namespace nvshim::hook

@@ -12,6 +12,7 @@
 #include "hook/ldcache/library_cache.hpp"
 #include "hook/rootfs/entering.hpp"
 #include "hook/rootfs/sharing.hpp"
+#include "hook/selinux.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -67,7 +68,8 @@ std::vector<unsigned> gpu_minors_in(const ConfinedRoot& root) {
 // It has one call operator for each kind of operation.
 class Executor {
  public:
-  explicit Executor(Mounts& container) : container_{container}, root_{container.root()} {}
+  Executor(Mounts& container, std::string process_label)
+      : container_{container}, root_{container.root()}, process_label_{std::move(process_label)} {}
 
   void operator()(const BindMount& mount) {
     const auto path = resolve(mount.at);
@@ -78,6 +80,7 @@ class Executor {
       bind();
     else
       skip_if_read_only("mount " + printable(*path), bind);
+    if (mount.kind == BindMount::Kind::node) satisfy_selinux(mount.host_path, *path);
   }
 
   void operator()(const CreateLink& link) {
@@ -150,6 +153,24 @@ class Executor {
   }
 
  private:
+  // A bound node keeps the host's label. One that a runtime makes from the spec has the container's.
+  void satisfy_selinux(const std::string& host_path, const std::string& path) {
+    const auto is_denied = [&] {
+      return selinux::denies(process_label_, root_.find(path), selinux::Use::device) == true;
+    };
+    if (process_label_.empty() || !is_denied()) return;
+    container_.relabel_node(host_path, path, flags_for(BindMount::Kind::node));
+    if (!is_denied() || selinux::state() != selinux::State::enforcing ||
+        std::exchange(has_warned_of_selinux_, true))
+      return;
+    const Fd node = root_.find(path);
+    log::warning(fmt::format(
+        "Insufficient Permissions: SELinux does not let {} open {}, which has the label {}, and "
+        "this container cannot have a node of its own; run {}",
+        printable(process_label_), printable(path), printable(selinux::label_of(node)),
+        selinux::command_to_allow(node).in_backticks()));
+  }
+
   // Returns nothing for a place that the image cannot have. The layout is read only once, since our
   // own mounts change what it looks like.
   std::optional<std::string> resolve(const RootfsPath& at) {
@@ -162,11 +183,13 @@ class Executor {
 
   Mounts& container_;
   const ConfinedRoot& root_;
+  std::string process_label_;
   std::optional<Layout> layout_;
+  bool has_warned_of_selinux_ = false;
 };
 
-void run_in_order(const Operations& operations, Mounts& container) {
-  Executor executor{container};
+void run_in_order(const Operations& operations, Mounts& container, const std::string& process_label) {
+  Executor executor{container, process_label};
   for (const Operation& operation : operations) {
     try {
       std::visit(executor, operation);
@@ -195,7 +218,7 @@ void execute(const Operations& operations, const Rootfs& rootfs) {
   const auto work = [&] {
     const RootfsTurn turn{root, rootfs.pid};
     Mounts container{root, rootfs.mount_label, rootfs.spec_mounts, turn.is_shared()};
-    run_in_order(operations, container);
+    run_in_order(operations, container, rootfs.process_label);
   };
   rootfs.is_read_only ? with_writable_root(root, work) : work();
 }

@@ -258,6 +258,37 @@ void Mounts::cover_file(const std::string& path, std::string_view contents) {
   unmount();
 }
 
+void Mounts::relabel_node(const std::string& host_path, const std::string& path,
+                          unsigned long flags) {
+  const struct stat node = stat_of(host_path);
+  const Fd folder = root_.find(parent_path(path));
+  const Fd target = open_entry(folder, base_name(path));
+  if (label_.empty() || !S_ISCHR(node.st_mode) || !is_same_file(stat_of(target), node) ||
+      !own_mounts_.contains(mount_id(folder)))
+    return;
+  keep_private(folder, path);
+  keep_private(target, path);
+
+  // The node gets a tmpfs of ours, since none works on one that a user namespace has mounted.
+  const Fd scratch = mount_tmpfs(parent_path(path));
+  own_mounts_.erase(mount_id(scratch));
+  const auto unmount = [&] { ::umount2(path_of(scratch).c_str(), MNT_DETACH); };
+  try {
+    const WithoutUmask exact_mode;
+    if (::mknodat(scratch.get(), "node", node.st_mode, node.st_rdev) == 0) {
+      if (::fchownat(scratch.get(), "node", node.st_uid, node.st_gid, AT_SYMLINK_NOFOLLOW) < 0 ||
+          ::mount(nullptr, path_of(scratch).c_str(), nullptr,
+                  MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NOEXEC, nullptr) < 0)
+        throw_errno("preparing a node for {}", printable(path));
+      attach(open_entry(scratch, "node"), folder, path, target, flags);
+    }
+  } catch (const Error&) {
+    unmount();
+    throw;
+  }
+  unmount();
+}
+
 void Mounts::change_mode(const std::string& path, mode_t mode) const {
   const Fd found = root_.find(path);
   if (found && own_mounts_.contains(mount_id(found)) && ::chmod(path_of(found).c_str(), mode) < 0)

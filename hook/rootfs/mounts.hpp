@@ -42,6 +42,9 @@ class Mounts {
   void make_read_only(const std::string& path) const;
   // Lays a read-only file over the existing file `path`.
   void cover_file(const std::string& path, std::string_view contents);
+  // Lays a node with the container's label over the host's node that is bound at `path`. It does
+  // nothing if we may not create nodes, or if `path` is on a volume.
+  void relabel_node(const std::string& host_path, const std::string& path, unsigned long flags);
   // Writes a file. Where the folder is read-only, or the file is a mount point or in use by others,
   // it covers the old file instead. Returns false if neither is possible.
   bool write_or_cover(const std::string& path, std::string_view contents, Audience audience,

@@ -81,12 +81,24 @@ with_failing_bpf_call() {
 
 # on: runc/v2 crun/v2
 
-@test "a cgroup with no filter is given none" {
+@test "a cgroup with no filter is given none, and the hook warns if the spec denies a GPU" {
+  configure 'nvidia-container-cli.debug = "/run/hook.log"'
+  warns() { has "$(cat /run/hook.log)" "no device filter is attached to the cgroup /pod/test" && rm /run/hook.log; }
   with_prestart_script 'bpftool cgroup detach "$cgroup" device id "$filter"'
   with_traced_hook
   start
   prints "$ALL_GPUS"
   changed_nothing
+  warns
+
+  run nvidia-container-runtime.legacy run test
+  prints "$ALL_GPUS"
+  warns
+
+  with_device_rules '{allow: true, type: "c", major: 195, access: "rwm"}'
+  start
+  prints "$ALL_GPUS"
+  lacks "$(cat /run/hook.log)" "no device filter"
 }
 
 # bats test_tags=quick

@@ -121,7 +121,7 @@ with_logged_hook() { with_prestart_hook sh -c 'exec "$@" 2>/run/warnings' sh; }
   equals "$(on_node bpftool cgroup show /sys/fs/cgroup/system.slice)" "$(cat /run/before)"
 }
 
-@test "BPFProgram= on the scope, as from crun 1.23, works with a warning" {
+@test "a BPFProgram= that is not crun's works with a warning, and systemd keeps it" {
   with_prestart_script 'bpftool prog pin id "$filter" /sys/fs/bpf/test
     mkdir /etc/systemd/system/scope.d
     printf "[Scope]\nBPFProgram=device:/sys/fs/bpf/test\n" >/etc/systemd/system/scope.d/filter.conf

@@ -126,6 +126,15 @@ TEST_CASE("a unit has a list if it has entries or a policy") {
   CHECK_FALSE(parse_unit("BPFProgram=egress:/sys/fs/bpf/x\n").has_pinned_filter);
 }
 
+TEST_CASE("systemd is told to forget no program but crun's filter") {
+  // The name is as bpfprog_path_from_scope in crun 1.28's cgroup-systemd.c makes it.
+  const std::string cruns = "BPFProgram=device:/sys/fs/bpf/crun/libpod-1_scope\n";
+  CHECK(has_only_cruns_filter(parse_unit("DevicePolicy=auto\n" + cruns)));
+  CHECK_FALSE(has_only_cruns_filter(parse_unit("DevicePolicy=closed\n" + cruns)));
+  CHECK_FALSE(has_only_cruns_filter(parse_unit(cruns + "BPFProgram=egress:/sys/fs/bpf/x\n")));
+  CHECK_FALSE(has_only_cruns_filter(parse_unit("BPFProgram=device:/sys/fs/bpf/x\n")));
+}
+
 TEST_CASE("an entry for systemd keeps the access that its path had") {
   const UnitDevices unit = parse_unit("DeviceAllow=/dev/char/195:2 m\n");
   CHECK(device_assignments(unit, {gpu, gpu, {true, "b", 8, 0, "r"}, {true, "c", 1, 1, ""}}) ==

@@ -1,6 +1,7 @@
+#include "hook/cgroup/device_program.hpp"
+
 #include <array>
 
-#include "hook/cgroup/device_filters.hpp"
 #include "tests/unit/support.hpp"
 
 namespace nvshim::hook {
@@ -76,23 +77,23 @@ TEST_CASE("a check that stands behind other code does not count") {
   CHECK(extend_program(program, {gpu_rule}).has_value());
 }
 
-TEST_CASE("a filter that cannot be copied is refused") {
+TEST_CASE("a filter that is blinded or refers outside is not copied") {
   struct Case {
     std::string why;
     DeviceProgram program;
-    std::string message;
   };
   const Case cases[] = {
-      {"withheld", {}, "bpf_jit_harden"},
-      {"dumped as zeros", DeviceProgram(4), "bpf_jit_harden"},
-      {"blinded", {{BPF_ALU64 | BPF_MOV, MAX_BPF_REG, 0, 0, 5}, exit_program}, "bpf_jit_harden"},
-      {"a helper", {{BPF_JMP | BPF_CALL, 0, 0, 0, 1}, exit_program}, "maps or calls"},
-      {"a map", {{BPF_LD | BPF_DW, 1, BPF_PSEUDO_MAP_FD, 0, 3}, {}, exit_program}, "maps or calls"},
+      {"withheld", {}},
+      {"dumped as zeros", DeviceProgram(4)},
+      {"blinded", {{BPF_ALU64 | BPF_MOV, MAX_BPF_REG, 0, 0, 5}, exit_program}},
+      {"a helper", {{BPF_JMP | BPF_CALL, 0, 0, 0, 1}, exit_program}},
+      {"a map", {{BPF_LD | BPF_DW, 1, BPF_PSEUDO_MAP_FD, 0, 3}, {}, exit_program}},
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
-    check_has(error_of([&] { extend_program(c.program, {gpu_rule}); }), c.message);
+    CHECK_FALSE(can_be_copied(c.program));
   }
+  CHECK(can_be_copied(old));
 }
 
 }  // namespace

@@ -1,0 +1,98 @@
+#include "hook/cgroup/device_program.hpp"
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+namespace nvshim::hook {
+namespace {
+
+// A check allows one device. For any other it falls through, with the request still in register 1.
+using Check = std::array<bpf_insn, 9>;
+
+constexpr bpf_insn load_field(std::int16_t offset) {
+  return {BPF_LDX | BPF_MEM | BPF_W, BPF_REG_2, BPF_REG_1, offset, 0};
+}
+
+constexpr bpf_insn skip_unless(std::int64_t value, std::int16_t count) {
+  return {BPF_JMP | BPF_JNE, BPF_REG_2, 0, count, static_cast<std::int32_t>(value)};
+}
+
+Check check_for(const oci::DeviceRule& rule) {
+  const std::int32_t access = (contains(rule.access, 'r') ? BPF_DEVCG_ACC_READ : 0) |
+                              (contains(rule.access, 'w') ? BPF_DEVCG_ACC_WRITE : 0) |
+                              (contains(rule.access, 'm') ? BPF_DEVCG_ACC_MKNOD : 0);
+  return {{
+      // The access is in the upper half and the type in the lower. With the allowed access masked
+      // off, only the type may be left.
+      load_field(offsetof(bpf_cgroup_dev_ctx, access_type)),
+      {BPF_ALU | BPF_AND, BPF_REG_2, 0, 0, ~(access << 16)},
+      skip_unless(BPF_DEVCG_DEV_CHAR, 6),
+      load_field(offsetof(bpf_cgroup_dev_ctx, major)),
+      skip_unless(rule.major.value(), 4),
+      load_field(offsetof(bpf_cgroup_dev_ctx, minor)),
+      skip_unless(rule.minor.value(), 2),
+      {BPF_ALU64 | BPF_MOV, BPF_REG_0, 0, 0, 1},
+      {BPF_JMP | BPF_EXIT, 0, 0, 0, 0},
+  }};
+}
+
+// Only the run of checks at the start counts, since further down a denial may come first.
+bool begins_with_check(const DeviceProgram& program, const Check& check) {
+  const auto same_but_for_value = [](const bpf_insn& a, const bpf_insn& b) {
+    return a.code == b.code && a.off == b.off && (BPF_CLASS(a.code) != BPF_ALU64 || a.imm == b.imm);
+  };
+  for (std::size_t at = 0; at + check.size() <= program.size(); at += check.size()) {
+    if (std::memcmp(&program[at], check.data(), sizeof check) == 0) return true;
+    if (!std::equal(check.begin(), check.end(), &program[at], same_but_for_value)) break;
+  }
+  return false;
+}
+
+// The kernel either withholds a blinded program or shows it using a register of its own.
+bool is_blinded(const DeviceProgram& program) {
+  return program.empty() || program.front().code == 0 ||
+         std::ranges::any_of(program, [](const bpf_insn& instruction) {
+           return instruction.dst_reg > BPF_REG_10 || instruction.src_reg > BPF_REG_10;
+         });
+}
+
+// Loading turns these references into addresses and ids, and there is no way back.
+bool refers_outside(const bpf_insn& instruction) {
+  return instruction.code == (BPF_JMP | BPF_CALL) ||
+         (instruction.code == (BPF_LD | BPF_DW) && instruction.src_reg != 0);
+}
+
+}  // namespace
+
+bool can_be_copied(const DeviceProgram& program) {
+  return !is_blinded(program) && std::ranges::none_of(program, refers_outside);
+}
+
+std::optional<DeviceProgram> extend_program(const DeviceProgram& program,
+                                            const std::vector<oci::DeviceRule>& wanted) {
+  DeviceProgram extended;
+  for (const oci::DeviceRule& rule : wanted) {
+    const Check check = check_for(rule);
+    if (!begins_with_check(program, check)) std::ranges::copy(check, std::back_inserter(extended));
+  }
+  if (extended.empty()) return std::nullopt;
+  // Jumps are relative, so the old code works wherever it stands.
+  append(extended, program);
+  return extended;
+}
+
+DeviceProgram jump_through(const Fd& table) {
+  return {
+      // This one instruction takes two places.
+      {BPF_LD | BPF_DW, BPF_REG_2, BPF_PSEUDO_MAP_FD, 0, table.get()},
+      {},
+      {BPF_ALU64 | BPF_MOV, BPF_REG_3, 0, 0, 0},
+      {BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_tail_call},
+      // The call comes back only if the table is empty.
+      {BPF_ALU64 | BPF_MOV, BPF_REG_0, 0, 0, 0},
+      {BPF_JMP | BPF_EXIT, 0, 0, 0, 0},
+  };
+}
+
+}  // namespace nvshim::hook
