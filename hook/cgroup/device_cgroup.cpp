@@ -1,10 +1,11 @@
 #include "hook/cgroup/device_cgroup.hpp"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 
 #include "common/error.hpp"
+#include "common/files.hpp"
 #include "common/log.hpp"
-#include "common/paths.hpp"
 #include "common/process.hpp"
 #include "common/shell.hpp"
 #include "driver/nodes.hpp"
@@ -84,21 +85,26 @@ Filters filters_of(const std::vector<Cgroup>& cgroups) {
   return filters;
 }
 
-bool denies_some_gpu(const DeviceGrant& grant) {
-  const oci::DeviceRule every_gpu{true, "c", driver::fixed_major, std::nullopt, "rw"};
-  return !std::ranges::all_of(grant.spec_rules, &oci::DeviceRule::allow) &&
-         !rules_allow(grant.spec_rules, every_gpu);
+bool denies(const Rules& rules, const oci::DeviceRule& device) {
+  return !std::ranges::all_of(rules, &oci::DeviceRule::allow) && !rules_allow(rules, device);
+}
+
+bool denies_some_gpu(const Rules& rules) {
+  return denies(rules, {true, "c", driver::fixed_major, std::nullopt, "rw"});
 }
 
 // crun 1.23 hands its filter to systemd and does not check that it was attached.
-void warn_of_no_filter(const Cgroup& cgroup) {
+void warn_of_no_filter(const std::string& cgroup) {
   log::warning(fmt::format(
-      "the spec denies devices, but no device filter is attached to the cgroup {}, so the "
-      "container can open every GPU that it has or can make a node for; {} says why systemd did "
-      "not attach it, and under SELinux {} does",
-      printable(cgroup.path),
-      ShellLine{{"journalctl", "--unit", base_name(cgroup.path)}}.in_backticks(),
+      "the spec denies devices, but no device filter is attached to {}, so the container can open "
+      "every GPU that it has or can make a node for; if systemd was to attach it, {} says why it "
+      "did not, and under SELinux {} does",
+      cgroup, ShellLine{{"journalctl", "--grep", "BPF"}}.in_backticks(),
       ShellLine{{"ausearch", "-m", "avc"}}.in_backticks()));
+}
+
+void warn_of_no_filter(const Cgroup& cgroup) {
+  warn_of_no_filter("the cgroup " + printable(cgroup.path));
 }
 
 // Extends the filters that are not in `extended`, and adds what stands in their place to it.
@@ -114,7 +120,7 @@ void allow_on_v2(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
   const Cgroup& top = cgroups.front();
   const Filters filters = filters_of(cgroups);
   if (filters.empty())
-    return denies_some_gpu(grant) ? warn_of_no_filter(top)
+    return denies_some_gpu(grant.spec_rules) ? warn_of_no_filter(top)
                                   : log::debug("the container has no device filter of its own");
 
   // systemd answers by swapping its own filter for one that has the devices. That one is not in
@@ -144,7 +150,7 @@ std::pair<CgroupVersion, std::vector<Cgroup>> open_device_cgroups(const DeviceGr
 
 // The container needs nothing from us here, so it starts even if we cannot look.
 void check_for_filter(const DeviceGrant& grant) try {
-  if (grant.wanted.empty() || !denies_some_gpu(grant) || is_rootless()) return;
+  if (grant.wanted.empty() || !denies_some_gpu(grant.spec_rules) || is_rootless()) return;
   const auto [version, cgroups] = open_device_cgroups(grant);
   if (version == CgroupVersion::v2 && !cgroups.empty() && filters_of(cgroups).empty())
     warn_of_no_filter(cgroups.front());
@@ -164,6 +170,17 @@ bool rules_allow(const Rules& rules, const oci::DeviceRule& wanted) {
     if (!rule.allow && may_deny(rule, wanted)) allowed = false;
   }
   return allowed;
+}
+
+// In its cgroup namespace we cannot find the container's scope, so we try a device instead. Every
+// host has this one, and no runtime allows it unasked. access(2) asks the filter and opens nothing.
+void check_own_filter(const Rules& spec_rules) {
+  constexpr const char* path = "/dev/kmsg";
+  const struct stat node = stat_of(path);
+  if (S_ISCHR(node.st_mode) && denies_some_gpu(spec_rules) &&
+      denies(spec_rules, {true, "c", major(node.st_rdev), minor(node.st_rdev), "r"}) &&
+      ::access(path, R_OK) == 0 && !is_rootless())
+    warn_of_no_filter("the container's cgroup");
 }
 
 void allow_devices(const DeviceGrant& grant) {

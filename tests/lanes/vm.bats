@@ -19,8 +19,7 @@ setup() {
   cp config.json /run/original.json
 }
 
-# bats shows this only for a test that has failed.
-teardown() { [[ ! -e $VM/console ]] || tail -n 30 $VM/console; }
+teardown() { stop_vm; }
 
 # Starts again with a container that asks for GPU 0, and sleeps in a scope of systemd's.
 in_scope() {
@@ -49,11 +48,11 @@ doctor_on_selinux() { in_vm nvidia-ctk doctor --json | jq -r '.[] | select(.chec
 
 @test "under SELinux, a container opens its GPU in every way, or is told which setting it needs" {
   add_loader rootfs debian
+  chown 7:44 /dev/nvidiactl && chmod 660 /dev/nvidiactl
   nvidia-ctk --quiet cdi generate --output /etc/cdi/nvidia.yaml
   # The real one needs a policy store.
   printf '#!/bin/sh\ncd /sys/fs/selinux && echo 1 >"booleans/$2" && echo 1 >commit_pending_bools\n' |
     install /dev/stdin /usr/sbin/setsebool
-  chown 7:44 /dev/nvidiactl && chmod 660 /dev/nvidiactl
   boot_vm
 
   for way in $EVERY_WAY; do
@@ -89,7 +88,7 @@ doctor_on_selinux() { in_vm nvidia-ctk doctor --json | jq -r '.[] | select(.chec
   has "$warning" "$LABEL open /dev/nvidiactl, which has the label system_u:object_r:xserver_misc_device_t:s0"
   has "$warning" "$remedy"
   finding=$(doctor_on_selinux)
-  has "$finding" "warning: SELinux does not let containers open /dev/nvidia0"
+  has "$finding" "warning: SELinux does not let containers open /dev/nvidia"
   has "$finding" "$remedy"
 
   vm_job "$remedy; rm /run/user/4242/log"

@@ -47,7 +47,7 @@ start_qemu() {
     qemu-system-x86_64 -accel tcg -icount shift=2 -m 1G -nodefaults -display none -no-reboot -nic none \
       -object memory-backend-memfd,id=memory,size=1G,share=on -numa node,memdev=memory \
       -chardev socket,id=share,path=$VM/share.socket -device vhost-user-fs-pci,chardev=share,tag=share \
-      -serial stdio -serial pipe:$VM/agent \
+      -pidfile $VM/qemu.pid -serial stdio -serial pipe:$VM/agent \
       -kernel "$NVSHIM_BUILD"/lanes/vm-kernel/boot/vmlinuz-* -initrd $VM/initrd.cpio \
       -append 'console=ttyS0 quiet panic=-1 lsm=selinux enforcing=1 mitigations=off no_timer_check cryptomgr.notests systemd.log_target=kmsg' || true
     echo "the guest has stopped" >&"$FROM_AGENT"
@@ -77,6 +77,13 @@ boot_vm() {
   equals "$(in_vm cat /sys/fs/selinux/enforce)" 1
 }
 
+# bats waits for QEMU. It shows the console only for a test that has failed.
+stop_vm() {
+  [[ ! -s $VM/qemu.pid ]] || kill "$(<$VM/qemu.pid)"
+  [[ ! -e $VM/console ]] || tail -n 30 $VM/console
+}
+
+# Runs a bash script in the guest.
 vm_job() {
   local job status
   job=$(mktemp $VM/share/job-XXXXXX)
