@@ -116,16 +116,16 @@ doctor_on_selinux() { in_vm nvidia-ctk doctor --json | jq -r '.[] | select(.chec
   with_logged_hook
   start "$RUNTIME"
   [[ $RUNTIME == runc ]] || has "$(in_vm systemctl show --property BPFProgram $UNIT)" device:/sys/fs/bpf/crun/
-  access_is "$ONLY_GPU_0"
-  reload
-  access_is "$ONLY_GPU_0"
   has_no_warnings
   # Podman sends the spec's device rules with every update, and crun compares them with its pin.
   resources=$(jq -c '.linux.resources | .memory.limit = 268435456' config.json)
   vm_job "echo ${resources@Q} >/run/resources; $RUNTIME --systemd-cgroup update --resources /run/resources test"
   equals "$(in_vm cat /sys/fs/cgroup/system.slice/$UNIT/memory.max)" 268435456
-  reload
   access_is "$ONLY_GPU_0"
+  for _ in 1 2; do
+    reload
+    access_is "$ONLY_GPU_0"
+  done
   stop
 
   echo "with a reload while the hook runs"
