@@ -18,7 +18,8 @@ constexpr const char* selinuxfs = "/sys/fs/selinux";
 constexpr std::size_t longest_answer = 4096;
 
 std::optional<unsigned> number_in(const std::string& name) {
-  const auto text = result_of([&] { return read_file(join_path(selinuxfs, name), longest_answer); });
+  const auto text =
+      result_of([&] { return read_file(join_path(selinuxfs, name), longest_answer); });
   return parse_integer<unsigned>(trim(text.value));
 }
 

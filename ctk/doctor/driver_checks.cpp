@@ -172,12 +172,9 @@ Findings check_gpus(Context& context) {
 }  // namespace
 
 std::vector<Check> driver_checks() {
-  return {{"driver.module", check_module},
-          {"driver.libraries", check_libraries},
-          {"driver.nodes", check_nodes},
-          {"driver.dev-char", check_dev_char},
-          {"driver.selinux", check_selinux},
-          {"driver.gpus", check_gpus}};
+  return {{"driver.module", check_module},   {"driver.libraries", check_libraries},
+          {"driver.nodes", check_nodes},     {"driver.dev-char", check_dev_char},
+          {"driver.selinux", check_selinux}, {"driver.gpus", check_gpus}};
 }
 
 }  // namespace nvshim::ctk::doctor

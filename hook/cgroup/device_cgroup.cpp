@@ -120,8 +120,9 @@ void allow_on_v2(const std::vector<Cgroup>& cgroups, const DeviceGrant& grant) {
   const Cgroup& top = cgroups.front();
   const Filters filters = filters_of(cgroups);
   if (filters.empty())
-    return denies_some_gpu(grant.spec_rules) ? warn_of_no_filter(top)
-                                  : log::debug("the container has no device filter of its own");
+    return denies_some_gpu(grant.spec_rules)
+               ? warn_of_no_filter(top)
+               : log::debug("the container has no device filter of its own");
 
   // systemd answers by swapping its own filter for one that has the devices. That one is not in
   // our list, so it stays systemd's to replace, and SELinux need not let us read it.

@@ -203,7 +203,8 @@ std::optional<FilterId> extend_filter(const Cgroup& cgroup, FilterId id,
     return info_of(extended).id;
   } catch (Error& error) {
     // A reload of systemd may have taken it away meanwhile.
-    if (error.error_number() == ENOENT && !contains(device_filters(cgroup), id)) return std::nullopt;
+    if (error.error_number() == ENOENT && !contains(device_filters(cgroup), id))
+      return std::nullopt;
     error.add_context("cannot extend {}", name);
     throw;
   }

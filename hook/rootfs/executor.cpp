@@ -153,7 +153,8 @@ class Executor {
   }
 
  private:
-  // A bound node keeps the host's label. One that a runtime makes from the spec has the container's.
+  // A bound node keeps the host's label. One that a runtime makes from the spec has the
+  // container's.
   void satisfy_selinux(const std::string& host_path, const std::string& path) {
     const auto is_denied = [&] {
       return selinux::denies(process_label_, root_.find(path), selinux::Use::device) == true;
@@ -188,7 +189,8 @@ class Executor {
   bool has_warned_of_selinux_ = false;
 };
 
-void run_in_order(const Operations& operations, Mounts& container, const std::string& process_label) {
+void run_in_order(const Operations& operations, Mounts& container,
+                  const std::string& process_label) {
   Executor executor{container, process_label};
   for (const Operation& operation : operations) {
     try {

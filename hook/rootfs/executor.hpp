@@ -11,7 +11,7 @@ struct Rootfs {
   std::string mount_label;              // It is the container's SELinux context, if it has one.
   std::vector<oci::Mount> spec_mounts;  // They are empty if config.json is not at hand.
   bool is_read_only = false;            // config.json asks for that.
-  pid_t pid = 0;  // It is the container's first process, or 0 if we descend from that.
+  pid_t pid = 0;              // It is the container's first process, or 0 if we descend from that.
   std::string process_label;  // It is the SELinux context that the container will run in, if known.
 };
 
