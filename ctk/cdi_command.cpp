@@ -122,7 +122,7 @@ int list(const Arguments& args) {
   if (!args.has("spec-dir")) {
     const config::LoadedConfig loaded = config::load_config(config_path(args));
     if (loaded.broken) log::warning(loaded.broken->what());
-    folders = loaded.config.spec_dirs;
+    folders = config::spec_folders(loaded.config);
   }
   const cdi::Registry registry = cdi::Registry::scan(folders);
   for (const std::string& rejected : registry.rejected())

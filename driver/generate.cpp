@@ -2,8 +2,8 @@
 
 #include "cdi-lib/validate.hpp"
 #include "common/log.hpp"
-#include "common/versions.hpp"
 #include "common/process.hpp"
+#include "common/versions.hpp"
 #include "driver/companions.hpp"
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"

@@ -250,8 +250,8 @@ Change undo(const std::string& main_file) {
   std::ranges::reverse(files);
   for (const ChangedFile& entry : files) {
     const Contents now = read_engine_file(entry.path);
-    change.edits.push_back({entry.path, entry.syntax, now,
-                            without_our_handlers(entry, now, change.warnings)});
+    change.edits.push_back(
+        {entry.path, entry.syntax, now, without_our_handlers(entry, now, change.warnings)});
     if (now && !entry.is_unedited(now) && change.edits.back().after)
       change.warnings.push_back(printable(entry.path) +
                                 " has been edited since; edits outside our handlers stay");

@@ -125,7 +125,7 @@ Json our_settings(const Node& node, const Registration& registration, const Json
                                  const Registration& registration) {
   Editor lines{Syntax::toml, "", file};
   lines.set(cri_key(version), our_settings({.version = version}, registration, Json::object(),
- Json::object(), false));
+                                           Json::object(), false));
   throw ManualEdit{
       Error{why + ", so it is left alone",
             Remedy{fmt::format(
@@ -151,10 +151,9 @@ Contents starting_root(const Registration& registration, const File& root) {
 }
 
 void check_key_spelling(const File& file) {
-  check_letter_case(
-      document_of(file), file.path,
-      {"version", "imports", "disabled_plugins", "plugins.*.enable_cdi",
-       "plugins.*.containerd.default_runtime_name", "plugins.*.containerd.runtimes"});
+  check_letter_case(document_of(file), file.path,
+                    {"version", "imports", "disabled_plugins", "plugins.*.enable_cdi",
+                     "plugins.*.containerd.default_runtime_name", "plugins.*.containerd.runtimes"});
 }
 
 Node inspect_node(const Registration& registration) {
@@ -312,7 +311,8 @@ std::optional<Setting> lost_setting(const Node& node, const Registration& regist
 
 Error not_read(const Setting& lost) {
   return Error{
-      fmt::format("containerd would not read {} as we wrote it, so nothing was changed", lost.label),
+      fmt::format("containerd would not read {} as we wrote it, so nothing was changed",
+                  lost.label),
       Remedy{"give all its files one version, or edit the main file with --drop-in-config=''"}};
 }
 
@@ -409,7 +409,8 @@ void warn_of_half_handlers(const std::vector<File>& files, const Json& handlers_
         !runs_ours(value_at(handlers_before, {name}), registration))
       continue;
     for (const File& file : files)
-      if (value_at(document_of(file), cri_key(version_of(files[0])) + handlers_key()).contains(name))
+      if (value_at(document_of(file), cri_key(version_of(files[0])) + handlers_key())
+              .contains(name))
         change.warnings.push_back(
             fmt::format("{} still has settings for the handler {}, which now names no program and "
                         "gives no GPU; take them out",

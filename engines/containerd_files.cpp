@@ -66,8 +66,8 @@ Strings expand(const Layout& layout, const std::string& pattern, std::string imp
   return paths;
 }
 
-constexpr auto keys_of_handler = std::to_array<std::string_view>(
-    {"runtime_type", "container_annotations", "options"});
+constexpr auto keys_of_handler =
+    std::to_array<std::string_view>({"runtime_type", "container_annotations", "options"});
 constexpr auto keys_of_options =
     std::to_array<std::string_view>({"BinaryName", "Root", "Runtime", "SystemdCgroup"});
 

@@ -15,7 +15,9 @@ struct Layout {
   std::optional<std::string> program;
   std::optional<Version> release;  // the program's
 
-  bool is_before(std::string_view other) const { return release && release < Version::parse(other); }
+  bool is_before(std::string_view other) const {
+    return release && release < Version::parse(other);
+  }
 };
 
 // These recognise k3s, RKE2, MicroK8s and k0s.

@@ -20,7 +20,8 @@ Strings files_below(const std::string& folder) {
   Strings paths;
   for (const std::string& name : list_folder(folder)) {
     const std::string path = join_path(folder, name);
-    append(paths, is_folder(path) && !read_link(AT_FDCWD, path) ? files_below(path) : Strings{path});
+    append(paths,
+           is_folder(path) && !read_link(AT_FDCWD, path) ? files_below(path) : Strings{path});
   }
   return paths;
 }
@@ -204,14 +205,16 @@ Change register_with_crio(const Registration& registration) {
   }
   const std::vector<File> old_files = load_crio_files(root, folder, {edit});
   for (const File& file : old_files)
-    check_letter_case(merged({file}), file.path,
-                      {"crio.runtime.default_runtime", "crio.runtime.runtimes.*.runtime_path",
-                       "crio.runtime.runtimes.*.runtime_type", "crio.runtime.runtimes.*.runtime_root",
-                       "crio.runtime.runtimes.*.monitor_path"});
+    check_letter_case(
+        merged({file}), file.path,
+        {"crio.runtime.default_runtime", "crio.runtime.runtimes.*.runtime_path",
+         "crio.runtime.runtimes.*.runtime_type", "crio.runtime.runtimes.*.runtime_root",
+         "crio.runtime.runtimes.*.monitor_path"});
   const Json handlers = value_at(merged(old_files), crio_handlers_key());
   const Json theirs = merged(without_our_changes(root, old_files));
   const BuiltIn built_in{program};
-  const NamedHandler usual = usual_handler(registration, theirs, built_in, program, change.warnings);
+  const NamedHandler usual =
+      usual_handler(registration, theirs, built_in, program, change.warnings);
   // A handler of the type vm runs a shim, and is no model for ours.
   NamedHandler model = usual;
   if (type_of(usual.settings) == "vm")
@@ -220,7 +223,8 @@ Change register_with_crio(const Registration& registration) {
   change.default_program = model.program();
   change.moves_default =
       !registration.default_handler.empty() &&
-      !runs_ours(default_in(merged(load_crio_files(root, folder)), built_in).settings, registration);
+      !runs_ours(default_in(merged(load_crio_files(root, folder)), built_in).settings,
+                 registration);
   if (change.moves_default && model.name != usual.name)
     throw default_of_another_kind(usual.name, "vm");
 
@@ -247,7 +251,8 @@ Change register_with_crio(const Registration& registration) {
     check_last_word(new_files, table, table + Strings{"runtime_path"}, runtime);
   }
   if (!registration.default_handler.empty())
-    check_last_word(new_files, crio_default_key(), crio_default_key(), registration.default_handler);
+    check_last_word(new_files, crio_default_key(), crio_default_key(),
+                    registration.default_handler);
   if (program)
     check_only_ours_changed(overlaid(built_in.settings, report_on_files(*program, old_files)),
                             overlaid(built_in.settings, report_on_files(*program, new_files)), ours,

@@ -231,8 +231,7 @@ void Editor::erase(const Strings& key) {
   for (auto name = key.begin(); name + 1 != key.end(); ++name) parent = &parent->at(*name);
   parent->erase(key.back());
   accept_first_that_works(
-      {syntax_ == Syntax::toml ? toml_without(text_, key) : json_without(text_, key)},
-      wanted, key);
+      {syntax_ == Syntax::toml ? toml_without(text_, key) : json_without(text_, key)}, wanted, key);
 }
 
 }  // namespace nvshim::engines

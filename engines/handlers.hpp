@@ -31,8 +31,9 @@ std::string program_of(const Json& handler);
 // Whether the handler runs a program that is being registered, or another copy of our runtime.
 bool runs_ours(const Json& handler, const Registration& registration);
 
-// The engine reaches a running container through the default handler of the moment. So ours can take
-// its place only if it is of a kind that runs a program like runc, and keeps state in the same way.
+// The engine reaches a running container through the default handler of the moment. So ours can
+// take its place only if it is of a kind that runs a program like runc, and keeps state in the same
+// way.
 Error default_of_another_kind(const std::string& default_name, const std::string& kind);
 void check_like_default(const std::string& handler, const std::string& setting,
                         const std::string& value, const std::string& default_value);

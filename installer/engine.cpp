@@ -78,7 +78,9 @@ void Engine::register_handlers() const {
   });
   if (planned_.is_empty() && !exists(pending_mark_))
     return log::info(settings_.engine + " is configured already, and is not restarted");
-  apply(planned_, [this] { return plan_registration(); }, {.handler = settings_.handler_name}, "with the new configuration");
+  apply(
+      planned_, [this] { return plan_registration(); }, {.handler = settings_.handler_name},
+      "with the new configuration");
 }
 
 void Engine::unregister_handlers() const {
@@ -94,7 +96,9 @@ void Engine::unregister_handlers() const {
   });
   for (const std::string& warning : removal.warnings) log::warning(warning);
   if (is_stopped) return log::warning(settings_.engine + " is not running, and is not restarted");
-  if (!removal.is_empty()) apply(removal, [this] { return plan_removal(); }, {}, "without our handlers");
+  if (!removal.is_empty())
+    apply(
+        removal, [this] { return plan_removal(); }, {}, "without our handlers");
 }
 
 void Engine::apply(Change change, const Plan& plan, const Expected& expected,

@@ -63,7 +63,8 @@ Findings check_rejected(Context& context) {
                             ? advice(fmt::format("make {} readable, or remove it", printable(path)))
                             : set_aside(path)});
   }
-  for (const std::string& path : survey::find_misnamed_specs(context.config().spec_dirs)) {
+  for (const std::string& path :
+       survey::find_misnamed_specs(config::spec_folders(context.config()))) {
     const std::size_t dot = path.rfind('.');
     const char* suffix = lowercase(path).ends_with(".json") ? ".json" : ".yaml";
     findings.push_back({Status::warning,

@@ -133,21 +133,13 @@ Findings check_crun(Context& context) {
   if (!is_folder("/run/systemd/system")) return skipped("systemd is not running");
   const auto user = hook_alone(context);
   if (!user) return ok("nothing runs the prestart hook alone under crun");
-  Strings programs{"crun"};
-  for (const Engine& engine : context.engines)
-    for (const EngineHandler& handler : engine.handlers)
-      if (base_name(handler.program) == "crun") append_new(programs, handler.program);
-  for (const std::string& name : programs)
-    // From this release on, systemd owns the scope's device filter and restores it on a reload.
-    if (const auto crun = find_program(name, program_folders());
-        crun && release_of(*crun) >= Version::parse("1.23"))
-      return {{Status::warning,
-               fmt::format("{} runs the prestart hook alone, and under {} (1.23 or later) those "
-                           "containers lose their GPUs when systemd reloads",
-                           *user, printable(*crun)),
-               advice("request GPUs by CDI (--device nvidia.com/gpu=all), or through "
-                      "nvidia-container-runtime")}};
-  return ok("there is no crun 1.23 or later");
+  // The hook tells systemd of the GPUs through this program.
+  if (find_program("systemctl", program_folders()))
+    return ok(*user + " runs the prestart hook alone, which keeps its GPUs when systemd reloads");
+  return {{Status::warning,
+           *user + " runs the prestart hook alone, and without systemctl those containers lose "
+                   "their GPUs when systemd reloads",
+           advice("install systemctl, or request GPUs by CDI (--device nvidia.com/gpu=all)")}};
 }
 
 }  // namespace

@@ -25,31 +25,19 @@ struct CdiSupport {
 // Each engine's oldest release comes first, and one older than that has no CDI support. The values
 // are those of the CDI library that each tag vendors.
 constexpr auto cdi_support = std::to_array<CdiSupport>({
-    {"containerd", "1.7.0", "0.5.0"},
-    {"containerd", "1.7.12", "0.6.0"},
-    {"containerd", "1.7.16", "0.7.0"},
-    {"containerd", "1.7.27", "0.8.0"},
-    {"containerd", "2.0.5", "1.0.0"},
-    {"containerd", "2.2.1", "1.1.0"},
-    {"crio", "1.24", "0.3.0"},
-    {"crio", "1.25", "0.5.0"},
-    {"crio", "1.28", "0.6.0"},
-    {"crio", "1.30", "0.7.0"},
-    {"crio", "1.31", "0.8.0"},
-    {"crio", "1.33", "1.0.0"},
-    {"crio", "1.35", "1.1.0"},
-    {"docker", "25.0", "0.6.0"},
+    {"containerd", "1.7.0", "0.5.0"},  {"containerd", "1.7.12", "0.6.0"},
+    {"containerd", "1.7.16", "0.7.0"}, {"containerd", "1.7.27", "0.8.0"},
+    {"containerd", "2.0.5", "1.0.0"},  {"containerd", "2.2.1", "1.1.0"},
+    {"crio", "1.24", "0.3.0"},         {"crio", "1.25", "0.5.0"},
+    {"crio", "1.28", "0.6.0"},         {"crio", "1.30", "0.7.0"},
+    {"crio", "1.31", "0.8.0"},         {"crio", "1.33", "1.0.0"},
+    {"crio", "1.35", "1.1.0"},         {"docker", "25.0", "0.6.0"},
     {"docker", "25.0.17", "0.8.0"},  // This is a backport, which 26.0 does not have.
-    {"docker", "26.0", "0.6.0"},
-    {"docker", "26.1", "0.7.0"},
-    {"docker", "27.4", "0.8.0"},
-    {"docker", "28.1", "1.0.0"},
-    {"docker", "29.2", "1.1.0"},
-    {"podman", "4.1", "0.4.0"},
-    {"podman", "4.3", "0.5.0"},
-    {"podman", "4.7", "0.6.0"},
-    {"podman", "5.1", "0.7.0"},
-    {"podman", "5.2", "0.8.0"},
+    {"docker", "26.0", "0.6.0"},       {"docker", "26.1", "0.7.0"},
+    {"docker", "27.4", "0.8.0"},       {"docker", "28.1", "1.0.0"},
+    {"docker", "29.2", "1.1.0"},       {"podman", "4.1", "0.4.0"},
+    {"podman", "4.3", "0.5.0"},        {"podman", "4.7", "0.6.0"},
+    {"podman", "5.1", "0.7.0"},        {"podman", "5.2", "0.8.0"},
     {"podman", "5.5", "1.0.0"},
 });
 
@@ -109,8 +97,7 @@ struct KnownEngine {
 };
 
 constexpr auto known_engines = std::to_array<KnownEngine>({
-    {"containerd", "containerd", [] { return exists(containerd::find_root({})); },
-     read_containerd},
+    {"containerd", "containerd", [] { return exists(containerd::find_root({})); }, read_containerd},
     {"crio", "crio",
      [] {
        return exists(engines::crio_config) || exists(std::string{engines::crio_config} + ".d");
@@ -123,11 +110,6 @@ constexpr auto known_engines = std::to_array<KnownEngine>({
 
 }  // namespace
 
-std::optional<Version> release_of(const std::string& program) {
-  // The other programs word their --version much as containerd does.
-  return result_of([&] { return containerd::release_of(program); }).value;
-}
-
 std::vector<Engine> find_engines() {
   std::vector<Engine> engines;
   for (const KnownEngine& known : known_engines) {
@@ -135,7 +117,9 @@ std::vector<Engine> find_engines() {
     try {
       const auto program = find_program(known.program, program_folders());
       if (!program && !known.has_files()) continue;
-      if (program) engine.release = release_of(*program);
+      // The other programs word their --version much as containerd does.
+      if (program)
+        engine.release = result_of([&] { return containerd::release_of(*program); }).value;
       known.read(engine);
     } catch (const Error& error) {
       engine.fault = error;

@@ -26,8 +26,6 @@ struct Engine {
 };
 
 std::vector<Engine> find_engines();
-// Returns nothing if the program does not say.
-std::optional<Version> release_of(const std::string& program);
 
 inline constexpr std::string_view no_cdi = "none";
 // Returns the newest spec that the engine's own CDI support reads, or no_cdi.

@@ -119,7 +119,8 @@ bool ignores_cdi_devices(std::string_view engine, std::string_view release) {
   const auto version = Version::parse(release.substr(0, release.find_first_not_of("0123456789.")));
   if (!version) return false;
   const auto before = [&](std::string_view other) { return version < Version::parse(other); };
-  if (engine_named(engine) == "containerd") return before("1.7.30") || (!before("2") && before("2.1"));
+  if (engine_named(engine) == "containerd")
+    return before("1.7.30") || (!before("2") && before("2.1"));
   return engine == "cri-o" && before("1.34");
 }
 

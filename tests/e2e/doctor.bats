@@ -288,12 +288,11 @@ END
   is_well engines.systemd-cgroup
 }
 
-@test "engines: the hook alone under a new crun and systemd" {
+@test "engines: the hook alone under systemd needs systemctl, whatever crun's release" {
   mkdir -p /run/systemd/system /etc/containers/oci/hooks.d
   fake crun 'echo crun version 1.23.1'
-  is_well engines.crun
   nvidia-ctk runtime configure --config-mode oci-hook --oci-hook-path /etc/containers/oci/hooks.d/nvidia.json
-  finds engines.crun warning "lose their GPUs when systemd reloads"
-  fake crun 'echo crun version 1.22'
   is_well engines.crun
+  rm -f {,/usr}/bin/systemctl
+  finds engines.crun warning "lose their GPUs when systemd reloads"
 }

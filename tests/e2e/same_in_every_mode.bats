@@ -85,7 +85,7 @@ start_daemon() {
   done
 }
 
-# The folders are those of cmd/dockerd's defaults in moby 28.5.
+# The folders are those of loadDaemonCliConfig in moby's daemon/command/daemon.go, from 29.2 on.
 @test "a rootless user's own spec folders count, also through a link" {
   make_rootless
   with_env NVIDIA_VISIBLE_DEVICES=nvidia.com/gpu=0

@@ -108,7 +108,7 @@ TEST_CASE("property: configure, then remove, restores the bytes") {
       }
       CHECK(tree_of(node) != before);
       engines::commit(engines::unregister_from(engine, registration),
- engines::lock_engine_files(registration.config));
+                      engines::lock_engine_files(registration.config));
       CHECK(tree_of(node) == before);
     }
   }

@@ -14,10 +14,8 @@ offers_gpus() { equals "$(kubectl get node/node --output 'jsonpath={.status.allo
 list_gpus_by() { echo "$1" >"$CLUSTER/list-strategy"; }
 
 start_device_plugin() {
-  local server=$NVSHIM_BUILD/tests/lanes/cluster/grpc-server
-  [[ -x $server ]] || { echo "Install libnghttp2-dev, and build again in a fresh folder." && return 1; }
   list_gpus_by envvar
-  supervise "$SIM/../lanes/cluster/device-plugin" serve "$server"
+  supervise "$SIM/../lanes/cluster/device-plugin" serve "$NVSHIM_BUILD/tests/lanes/cluster/grpc-server"
   patiently offers_gpus 4
 }
 
