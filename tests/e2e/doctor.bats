@@ -203,7 +203,7 @@ END
   configure 'disable-requrie = true' '[nvidia-ctk]' 'accept-nvidia-visible-devices-envvar-when-unprivileged = false'
   finds config.keys warning "the nearest is disable-require"
   finds config.keys warning "is in the wrong table"
-  configure 'nvidia-container-cli.no-cgroups = False'
+  configure 'nvidia-container-cli.no-cgroups = off'
   finds config.keys error ".toml:1:"
 }
 

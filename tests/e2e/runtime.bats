@@ -126,7 +126,7 @@ use_echoing_runtime() {
 
 # bats test_tags=quick
 @test "a broken config refuses GPU containers and nothing else" {
-  echo 'no-cgroups = False' >>"$CONFIG"
+  echo 'no-cgroups = off' >>"$CONFIG"
   with_command 'sleep 60'
   nvidia-container-runtime run --detach test >/dev/null 2>&1 3>&-
   equals "$("$RUNTIME" state test | jq -r .status)" running

@@ -17,7 +17,7 @@ all_said() { echo "$stderr" && cat /run/hook.log 2>&-; rm -f /run/hook.log; }
 
 start_daemon() {
   mkdir -p "${SOCKET%/*}"
-  systemd-socket-activate --accept --listen $SOCKET true 2>&- 3>&- &
+  systemd-socket-activate --accept --listen $SOCKET true 2>/dev/null 3>&- &
   daemon=$!
   eventually test -S $SOCKET
 }
