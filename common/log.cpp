@@ -21,17 +21,6 @@ constexpr std::array syslog_priorities{LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR
 constinit std::vector<Sink> sinks;
 constinit Level least_level = Level::info;
 
-// This avoids gmtime, which reads the time zone's file first.
-std::string timestamp() {
-  using namespace std::chrono;
-  const auto now = floor<seconds>(system_clock::now());
-  const year_month_day date{floor<days>(now)};
-  const hh_mm_ss time{now - floor<days>(now)};
-  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}Z", int{date.year()}, unsigned{date.month()},
-                     unsigned{date.day()}, time.hours().count(), time.minutes().count(),
-                     time.seconds().count());
-}
-
 void append_to_file(const std::string& path, std::string_view line) {
   make_folders(parent_path(path));
   const WithoutUmask exact_mode;
@@ -55,6 +44,17 @@ void send(const Sink& sink, Level level, const Line& message) {
 }
 
 }  // namespace
+
+// This avoids gmtime, which reads the time zone's file first.
+std::string timestamp() {
+  using namespace std::chrono;
+  const auto now = floor<seconds>(system_clock::now());
+  const year_month_day date{floor<days>(now)};
+  const hh_mm_ss time{now - floor<days>(now)};
+  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}Z", int{date.year()}, unsigned{date.month()},
+                     unsigned{date.day()}, time.hours().count(), time.minutes().count(),
+                     time.seconds().count());
+}
 
 std::optional<Level> parse_level(std::string_view name) {
   const std::string word = lowercase(name);

@@ -19,6 +19,8 @@ struct Sink {
   Level least = Level::debug;
 };
 
+// Returns the time as 2026-01-31T23:59:59Z.
+std::string timestamp();
 std::optional<Level> parse_level(std::string_view name);
 // Returns one line with its newline.
 std::string format_line(const Sink& sink, Level level, const Line& message);

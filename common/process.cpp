@@ -70,6 +70,23 @@ std::optional<std::string> find_helper(const std::string& name) {
   return find_program(name, folders);
 }
 
+// The fields are those of proc_pid_stat(5). The name before them may hold any character.
+std::optional<Process> living_process(std::string_view id) {
+  const auto file =
+      result_of([&] { return read_file_if_present(fmt::format("/proc/{}/stat", id), mebibyte); });
+  const std::string text = file.value.value_or("");
+  const Strings fields = split_list(text.substr(text.rfind(')') + 1), ' ');
+  if (fields.size() < 20 || fields[0] == "Z") return std::nullopt;
+  return Process{parse_integer<pid_t>(text.substr(0, text.find(' '))).value_or(0),
+                 parse_integer<std::uint64_t>(fields[19]).value_or(0),
+                 parse_integer<pid_t>(fields[1]).value_or(0)};
+}
+
+bool Process::is_alive() const {
+  const auto now = living_process(std::to_string(pid));
+  return now && now->start_time == start_time;
+}
+
 void exec(const std::string& path, const Strings& arguments, const Strings* environment) {
   const auto pointers = [](const Strings& texts) {
     std::vector<char*> list;

@@ -1,6 +1,10 @@
 // This process's environment, and finding and running other programs. There is never a shell.
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
+
 #include "common/text.hpp"
 
 namespace nvshim {
@@ -23,6 +27,17 @@ std::string own_path();
 std::string absolute_path(const std::string& path);
 // Finds one of our own programs. It looks beside this one first, so that the tree can be moved.
 std::optional<std::string> find_helper(const std::string& name);
+
+// A process, told from a later one with the same id by the clock tick at which it started.
+struct Process {
+  pid_t pid = 0;
+  std::uint64_t start_time = 0;
+  pid_t parent = 0;
+
+  bool is_alive() const;
+};
+// `id` is a number, or "self". A zombie is not alive.
+std::optional<Process> living_process(std::string_view id);
 
 // Replaces this process with `path`, which also becomes argv[0]. By default the environment stays.
 [[noreturn]] void exec(const std::string& path, const Strings& arguments,

@@ -110,13 +110,17 @@ Json to_json(const toml::node& node) {
 TomlValue value_of(const toml::node& node) {
   if (const auto* flag = node.as_boolean()) return flag->get();
   if (const auto* text = node.as_string()) return text->get();
+  if (const auto* number = node.as_integer()) return WithNumbers{{std::to_string(number->get())}};
   if (!node.is_array()) return {};
   Strings items;
+  bool has_numbers = false;
   for (const toml::node& item : *node.as_array()) {
-    if (!item.is_string()) return {};
-    items.push_back(item.as_string()->get());
+    if (!item.is_string() && !item.is_integer()) return {};
+    has_numbers |= item.is_integer();
+    items.push_back(item.is_string() ? item.as_string()->get()
+                                     : std::to_string(item.as_integer()->get()));
   }
-  return items;
+  return has_numbers ? TomlValue{WithNumbers{items}} : TomlValue{items};
 }
 
 void flatten(const toml::table& table, Strings& key, std::vector<TomlSetting>& settings) {

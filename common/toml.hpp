@@ -13,8 +13,14 @@ struct TomlError {
   std::string cause;
 };
 
-// The monostate stands for a number, a date or a list that is not all strings.
-using TomlValue = std::variant<std::monostate, bool, std::string, Strings>;
+// A whole number, or a list that has such numbers and otherwise only strings.
+struct WithNumbers {
+  Strings items;
+  bool operator==(const WithNumbers&) const = default;
+};
+
+// The monostate stands for a fraction, a date or any other list.
+using TomlValue = std::variant<std::monostate, bool, std::string, Strings, WithNumbers>;
 
 struct TomlSetting {
   Strings key;  // the tables that hold it, then its name

@@ -185,7 +185,7 @@ class Loader {
       if (!key.stricter || !equals_ignoring_case(key.name, setting.key.back())) continue;
       Config meant;
       if (!assign_or_fail(file, setting, key, meant)) return false;
-      const bool is_stricter = std::get<bool>(value_of(meant, key)) == *key.stricter;
+      const bool is_stricter = value_of(meant, key) == SpelledValue{*key.stricter};
       if (is_stricter) append_new(tightened_, &key);
       warn(fmt::format("{}: the security key {} is in the wrong table, {}; move it {}",
                        where(file, setting), key.name,
@@ -221,6 +221,21 @@ class Loader {
 
 std::string config_path_beside(const std::string& folder) {
   return join_path(folder, ".config/nvidia-container-runtime/config.toml");
+}
+
+bool is_installers(const std::string& path) {
+  return path.ends_with(config_path_beside("/toolkit"));
+}
+
+std::string with_place_of_settings(std::string message, const LoadedConfig& loaded) {
+  // A name without a dash, such as path, is an everyday word too.
+  const auto is_mentioned = [&](const ConfigKey& key) {
+    return contains(key.name, '-') && cut(message, key.name);
+  };
+  if (is_installers(loaded.path) &&
+      (cut(message, "config.toml") || std::ranges::any_of(config_keys(), is_mentioned)))
+    message += "; on this node, make that change in the installer's NVSHIM_CONFIG";
+  return message;
 }
 
 std::string default_config_path() {

@@ -8,9 +8,10 @@
 
 namespace nvshim::config {
 
-// The table in keys.cpp spells the values of these two, in the same order.
+// The table in keys.cpp spells the values of these three, in the same order.
 enum class Mode { automatic, cdi, csv, jit_cdi, legacy };
 enum class CudaCompatMode { ldconfig, mount, hook, disabled };
+enum class AllocationRule { off, warn, enforced };
 
 std::string name_of(Mode mode);
 
@@ -67,8 +68,11 @@ struct Config {
   bool enforce_requirements = false;
   Strings required_sockets;
   bool forward_without_driver = false;
-  bool require_kubelet_allocation = false;
+  AllocationRule require_kubelet_allocation = AllocationRule::off;
+  Strings kubelet_exempt_namespaces;
   std::string kubelet_checkpoint = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint";
+  Strings exclude_gpus;
+  std::string audit_log;
 
   bool operator==(const Config&) const = default;
 };
@@ -90,6 +94,10 @@ struct ConfigFile {
 
 // Returns where the installer puts the config for the programs in `folder`.
 std::string config_path_beside(const std::string& folder);
+// Whether this config.toml is one that the installer rewrites.
+bool is_installers(const std::string& path);
+// If the message is about a setting and the installer wrote the config, this adds where to set it.
+std::string with_place_of_settings(std::string message, const LoadedConfig& loaded);
 // Returns $NVIDIA_CTK_CONFIG_FILE_PATH, else the installer's file beside this program, else the
 // usual name under $XDG_CONFIG_HOME or /etc.
 std::string default_config_path();

@@ -78,7 +78,11 @@ constexpr auto keys = std::to_array<ConfigKey>({
 
     {own, "library-search-paths", &Config::library_search_paths},
     security(own, "enforce-requirements", &Config::enforce_requirements, true),
-    security(own, "require-kubelet-allocation", &Config::require_kubelet_allocation, true),
+    {own, "require-kubelet-allocation", &Config::require_kubelet_allocation, "false, warn, true",
+     true},
+    {own, "kubelet-exempt-namespaces", &Config::kubelet_exempt_namespaces},
+    {own, "exclude-gpus", &Config::exclude_gpus},
+    {own, "audit-log", &Config::audit_log},
     {own, "required-sockets", &Config::required_sockets},
     {own, "forward-without-driver", &Config::forward_without_driver},
     {own, "kubelet-checkpoint", &Config::kubelet_checkpoint},
@@ -110,6 +114,8 @@ void convert(const ConfigKey& key, const TomlValue& value, std::string& text) {
         return capability::parse(name).has_value();
       }))
     refuse(key, fmt::format("all, or some of {}", join(capability::names(capability::all), ",")));
+  if (key.name == "audit-log" && !given->empty() && !given->starts_with('/'))
+    refuse(key, "an absolute path, not " + printable(*given));
   text = *given;
 }
 
@@ -126,13 +132,43 @@ void convert(const ConfigKey& key, const TomlValue& value, Enum& choice) {
   choice = static_cast<Enum>(found - choices.begin());
 }
 
+void convert(const ConfigKey& key, const TomlValue& value, AllocationRule& rule) {
+  const bool* flag = std::get_if<bool>(&value);
+  const auto* text = std::get_if<std::string>(&value);
+  if (!flag && (!text || text->empty())) refuse(key, R"(true, false or "warn")");
+  convert<AllocationRule>(key, flag ? fmt::format("{}", *flag) : *text, rule);
+}
+
+// A Jetson's UUID has no prefix.
+bool is_gpu_index_or_uuid(const std::string& id) {
+  const std::string uuid = id.substr(lowercase(id).starts_with("gpu-") ? 4 : 0);
+  return parse_integer<unsigned>(id) ||
+         (uuid.size() == 36 && lowercase(uuid).find_first_not_of("0123456789abcdef-") == uuid.npos);
+}
+
+bool is_namespace_name(const std::string& name) {
+  return !name.empty() &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
+}
+
 void convert(const ConfigKey& key, const TomlValue& value, Strings& list) {
+  const bool lists_gpus = key.name == "exclude-gpus";
   if (const auto* given = std::get_if<Strings>(&value))
     list = *given;
+  else if (const auto* mixed = std::get_if<WithNumbers>(&value); mixed && lists_gpus)
+    list = mixed->items;
   else if (const auto* single = std::get_if<std::string>(&value))
     list = single->empty() ? Strings{} : Strings{*single};
   else
     refuse(key, R"(a list of strings, such as ["a", "b"])");
+
+  // A mistyped item would match nothing, and nobody would notice.
+  for (const std::string& item : list) {
+    if (lists_gpus && !is_gpu_index_or_uuid(item))
+      refuse(key, "a list of whole GPUs, each by its index or its UUID, not " + printable(item));
+    if (key.name == "kubelet-exempt-namespaces" && !is_namespace_name(item))
+      refuse(key, "a list of namespaces, each by its exact name, not " + printable(item));
+  }
 }
 
 }  // namespace
@@ -170,13 +206,16 @@ void assign(Config& config, const ConfigKey& key, const TomlValue& value) {
   std::visit([&](auto member) { convert(key, value, config.*member); }, key.member);
 }
 
-std::variant<bool, std::string, Strings> value_of(const Config& config, const ConfigKey& key) {
+SpelledValue value_of(const Config& config, const ConfigKey& key) {
   return std::visit(
-      [&]<typename Value>(Value Config::*member) -> std::variant<bool, std::string, Strings> {
-        if constexpr (std::is_enum_v<Value>)
-          return split_list(key.choices).at(static_cast<std::size_t>(config.*member));
-        else
+      [&]<typename Value>(Value Config::*member) -> SpelledValue {
+        if constexpr (std::is_enum_v<Value>) {
+          const std::string word =
+              split_list(key.choices).at(static_cast<std::size_t>(config.*member));
+          return word == "true" || word == "false" ? SpelledValue{word == "true"} : word;
+        } else {
           return config.*member;
+        }
       },
       key.member);
 }

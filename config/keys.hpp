@@ -13,7 +13,7 @@ struct ConfigKey {
   std::string_view table;
   std::string_view name;
   std::variant<bool Config::*, std::string Config::*, Strings Config::*, Mode Config::*,
-               CudaCompatMode Config::*>
+               CudaCompatMode Config::*, AllocationRule Config::*>
       member;
   // For an enum, this spells its values in order. They are read in any letter case.
   std::string_view choices;
@@ -21,7 +21,13 @@ struct ConfigKey {
   std::optional<bool> stricter;
 
   std::string full_name() const;
+  bool takes_true() const {
+    return std::holds_alternative<bool Config::*>(member) || choices.ends_with("true");
+  }
 };
+
+// A value as a file would spell it.
+using SpelledValue = std::variant<bool, std::string, Strings>;
 
 std::span<const ConfigKey> config_keys();
 // Names match in any letter case. Returns null for an unknown one.
@@ -29,7 +35,6 @@ const ConfigKey* find_config_key(std::string_view full_name);
 const ConfigKey& nearest_config_key(std::string_view full_name);
 // Takes "true" for true and one string for a list of one. Anything else that does not fit throws.
 void assign(Config& config, const ConfigKey& key, const TomlValue& value);
-// Returns the key's value as a file would spell it.
-std::variant<bool, std::string, Strings> value_of(const Config& config, const ConfigKey& key);
+SpelledValue value_of(const Config& config, const ConfigKey& key);
 
 }  // namespace nvshim::config

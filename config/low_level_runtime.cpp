@@ -29,8 +29,9 @@ std::string find_low_level_runtime(const LoadedConfig& loaded) {
   }
   throw Error{fmt::format("no runtime binary found from candidate list: [{}], searching {}",
                           join(tried), join(folders, ":")),
-              Remedy{fmt::format("install runc or crun, or give its path in runtimes in {}",
-                                 printable(loaded.path))}};
+              Remedy{"install runc or crun, or give its path in runtimes in " +
+                     (is_installers(loaded.path) ? "the installer's NVSHIM_CONFIG"
+                                                 : printable(loaded.path))}};
 }
 
 }  // namespace nvshim::config

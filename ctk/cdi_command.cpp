@@ -50,6 +50,7 @@ driver::Generation generation_for(const Arguments& args) {
       .mode = lowercase(args.value("mode", "auto")),
       .vendor = args.value("vendor"),
       .device_class = args.value("class"),
+      .excluded_gpus = config.exclude_gpus,
       .with_all_device = !args.on("no-all-device"),
       .may_create_nodes = config.load_kmods,
       .highest_version = args.value("max-cdi-version"),

@@ -13,6 +13,30 @@ bool means_stdout(const std::string& path) {
 
 }  // namespace
 
+commands::Command about_the_node(commands::Command command, const Strings& arguments) {
+  command.run = [run_here = command.run, arguments](const Arguments& args) {
+    // `kubectl exec` gives us the installer's variables.
+    const auto setting = [](const Strings& variables, std::string otherwise) {
+      for (const std::string& variable : variables)
+        if (std::string value = environment_variable(variable.c_str()); !value.empty())
+          return value;
+      return otherwise;
+    };
+    const std::string node = setting({"HOST_ROOT_MOUNT"}, "/host");
+    const std::string toolkit =
+        join_path(setting({"TOOLKIT_INSTALL_DIR", "ROOT"}, "/usr/local/nvidia"), "toolkit");
+    const std::string program = join_path(toolkit, "nvidia-ctk");
+    // The installer's container has that folder at its own path too.
+    if (is_same_file(stat_of(node), stat_of("/")) ||
+        !is_same_file(stat_of(join_path(node, program)), stat_of(program)))
+      return run_here(args);
+    if (::chroot(node.c_str()) < 0 || ::chdir("/") < 0)
+      throw_errno("entering the node at {}", printable(node));
+    exec(program, arguments);
+  };
+  return command;
+}
+
 std::string config_path(const Arguments& args) {
   // A subcommand may have a --config of its own, for another file.
   const auto named = args.global_options.find("config");

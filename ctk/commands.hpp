@@ -14,8 +14,13 @@ commands::Command cdi_command();
 commands::Command config_command();
 commands::Command doctor_command();
 commands::Command explain_command();
+commands::Command metrics_command();
+commands::Command ps_command();
 commands::Command runtime_command();
 commands::Command system_command();
+
+// In the installer's container, the command runs on the node instead, as the installed nvidia-ctk.
+commands::Command about_the_node(commands::Command command, const Strings& arguments);
 
 // Returns the file that nvidia-ctk's own --config names, or the usual one.
 std::string config_path(const Arguments& args);

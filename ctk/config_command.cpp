@@ -1,4 +1,5 @@
 #include "common/files.hpp"
+#include "common/log.hpp"
 #include "config/keys.hpp"
 #include "ctk/commands.hpp"
 #include "engines/editor.hpp"
@@ -33,7 +34,7 @@ void set(engines::Editor& file, const std::string& assignment, const std::string
   const config::ConfigKey& key = key_named(std::string{halves ? halves->first : assignment});
   // Keys are read in any letter case, so the file's own spelling is the one to change.
   const Strings path = file.spelling_of(split_list(key.full_name(), '.'));
-  const bool is_switch = std::holds_alternative<bool Config::*>(key.member);
+  const bool is_switch = key.takes_true();
   if (!halves && !is_switch)
     throw UsageError{fmt::format("{} needs a value", key.full_name()), Remedy{"write KEY=VALUE"}};
   const std::string text{halves ? halves->second : "true"};
@@ -62,6 +63,8 @@ int show_or_change(const Arguments& args) {
 
   if (const auto fault = config::parse_config({{path, file.text()}}).broken) throw Error{*fault};
   write_output(output, file.text());
+  if (config::is_installers(output))
+    log::warning("the installer rewrites this file; keep the change in its NVSHIM_CONFIG");
   return 0;
 }
 

@@ -4,6 +4,7 @@
 #include "common/files.hpp"
 #include "config/keys.hpp"
 #include "ctk/commands.hpp"
+#include "ctk/explain_given.hpp"
 #include "engines/diff.hpp"
 #include "hook/cdi_hooks.hpp"
 #include "planner/nvidia.hpp"
@@ -170,6 +171,7 @@ std::string render(const Json& report) {
     return text_of(item["id"]) + " from " + item["source"].get<std::string>();
   };
 
+  if (report.contains("given")) section("Earlier", describe_given(report["given"]));
   section("Mode", {report["mode"].get<std::string>() + ", because " +
                    report["modeReason"].get<std::string>()});
   section("Requests", report["requests"].empty() ? Strings{"none to grant"}
@@ -231,17 +233,40 @@ Json explain(oci::Spec& spec, const std::string& path, const config::LoadedConfi
   report["operations"] = operations_of(plan, report["warnings"]);
   if (const auto fault = result_of([&] { return config::find_low_level_runtime(loaded); }).fault)
     report["warnings"].push_back(fault->what());
-  report["error"] = grant.refusal ? Json(grant.refusal->what()) : Json();
+  report["error"] =
+      grant.refusal ? Json(config::with_place_of_settings(grant.refusal->what(), loaded)) : Json();
+  if (Json given = given_to_container(ask.container, loaded.config); !given.is_null())
+    report["given"] = std::move(given);
   const std::string new_text = laid_out();
   report["changesSpec"] = new_text != old_text;
   report["diff"] = engines::unified_diff(path, old_text, new_text);
   return report;
 }
 
+int explain_pod(const Arguments& args) {
+  if (args.has("bundle") || args.has("env") || args.has("mode") || args.has("diff"))
+    throw UsageError{"--pod shows what has been decided already",
+                     Remedy{"give it alone, or with --json"}};
+  const Json reports =
+      given_to_pod(args.value("pod"), config::load_config(config_path(args)).config);
+  Strings blocks;
+  for (const Json& report : reports) {
+    std::string& block = blocks.emplace_back(
+        fmt::format("Container {} ({}, {})\n", printable(report.value("containerName", "")),
+                    text_of(report["container"]), text_of(report["state"])));
+    for (const std::string& line : describe_given(report)) block += "  " + Line{line}.str() + "\n";
+  }
+  commands::print(args.on("json") ? dump_json(reports, JsonLayout::indented) + "\n"
+                                  : join(blocks, "\n"));
+  return 0;
+}
+
 int run(const Arguments& args) {
+  if (args.has("pod")) return explain_pod(args);
   if (!args.has("bundle") && !args.has("env"))
-    throw UsageError{"there is no container to explain",
-                     Remedy{"give --bundle DIR, or --env NVIDIA_VISIBLE_DEVICES=0"}};
+    throw UsageError{
+        "there is no container to explain",
+        Remedy{"give --pod NAMESPACE/NAME, --bundle DIR, or --env NVIDIA_VISIBLE_DEVICES=0"}};
   for (const std::string& assignment : args.values("env"))
     if (!contains(assignment, '='))
       throw UsageError{"--env " + printable(assignment) + " has no value",
@@ -282,6 +307,7 @@ commands::Command explain_command() {
           .example = "nvidia-ctk explain --env NVIDIA_VISIBLE_DEVICES=0",
           .options = {{"bundle,b", "FOLDER", "The container's bundle"},
                       {"env,e", "NAME=VALUE", "A variable of the container; may be repeated"},
+                      {"pod", "NAMESPACE/NAME", "Show what that pod's containers were given"},
                       {"mode", "MODE",
                        "In place of the config's, as the .cdi and .legacy programs have it"},
                       {"diff", "", "Show the change to config.json, laid out as `jq .` does"},

@@ -101,7 +101,10 @@ void check_low_level_runtime(const Arguments& args, const std::string& engine,
       fmt::format("{}'s default handler runs {}, but by runtimes in {} ours would {}", engine,
                   printable(theirs), printable(file),
                   used.fault ? "find no low-level runtime" : "run " + printable(used.value)),
-      Remedy{"run " + command.in_backticks()}};
+      Remedy{config::is_installers(loaded.path)
+                 ? fmt::format("set {} = {} in the installer's NVSHIM_CONFIG", key,
+                               json_string(theirs))
+                 : "run " + command.in_backticks()}};
   if (used.fault && (is_kept || !is_executable_file(theirs))) error = *used.fault;
   if (!change.moves_default) return log::warning(error.what());
   error.add_context("as the default, our runtime would lose the engine's containers");

@@ -5,6 +5,7 @@
 #include "common/process.hpp"
 #include "common/versions.hpp"
 #include "driver/companions.hpp"
+#include "driver/exclusion.hpp"
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 
@@ -47,6 +48,15 @@ std::string name_of(const Device& device, const std::string& strategy) {
 // A device must have some edit.
 cdi::Device no_device() { return {.name = "none", .edits = {.env = {"NVCT_EMPTY_DEVICE="}}}; }
 
+// An engine applies a spec as it is written, so these GPUs must not be in it.
+ExcludedGpus gpus_to_leave_out(const Generation& generation, KernelGpus& kernel, Host& host) {
+  ExcludedGpus excluded = find_excluded_gpus(generation.excluded_gpus, generation.options, kernel,
+                                             [&]() -> Host& { return host; });
+  for (const ExcludedGpu& one : excluded)
+    log::info(fmt::format("leaving out GPU {}, since exclude-gpus lists {}", one.index, one.id));
+  return excluded;
+}
+
 cdi::Spec describe_gpus(const Generation& generation) {
   KernelGpus kernel{generation.options};
   Host host{generation.options, kernel};
@@ -58,6 +68,9 @@ cdi::Spec describe_gpus(const Generation& generation) {
   for (const std::string& id : generation.device_ids)
     append(devices, select_devices(host, id, warnings));
   for (const std::string& warning : warnings) log::warning(warning);
+  for (const ExcludedGpu& excluded : gpus_to_leave_out(generation, kernel, host))
+    std::erase_if(devices,
+                  [&](const Device& device) { return device.gpu.minor == excluded.gpu.minor; });
   // A GPU in MIG mode is of use only by its instances, unless it is asked for by name.
   std::erase_if(devices, [&](const Device& device) {
     const bool is_known =
@@ -91,10 +104,11 @@ cdi::Spec describe_gpus(const Generation& generation) {
 
 cdi::Spec describe_management(const Generation& generation) {
   KernelGpus kernel{generation.options};
-  const Host host{generation.options, kernel};
+  Host host{generation.options, kernel};
   cdi::Device all{.name = "all"};
   for (const std::string& path : gpu_driver_nodes(generation.options))
     add_existing_node(all.edits, generation.settings, generation.options, path);
+  leave_out(gpus_to_leave_out(generation, kernel, host), all.edits);
   return {.devices = {all},
           .edits = driver_edits(host.installation(), generation.settings, {.graphics = false})};
 }

@@ -14,6 +14,7 @@ struct Generation {
   std::string device_class;
   Strings device_ids = {"all"};
   Strings name_strategies = {"index", "uuid"};
+  Strings excluded_gpus;
   bool with_all_device = true;
   bool may_create_nodes = true;
   std::string highest_version;  // Empty allows any.

@@ -1,6 +1,7 @@
 driver_deps = [config_dep, dependency('threads')]
 driver_sources = files(
-  'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'generate.cpp', 'host.cpp', 'kernel_gpus.cpp',
+  'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'exclusion.cpp', 'generate.cpp', 'host.cpp',
+  'kernel_gpus.cpp',
   'libraries.cpp', 'nodes.cpp', 'nvml/agreement.cpp', 'nvml/cache.cpp', 'nvml/report.cpp',
   'nvml/selection.cpp', 'prepare.cpp', 'procfs.cpp', 'records.cpp', 'tegra/tegra.cpp',
   'transform.cpp')

@@ -41,7 +41,8 @@ Fd open_record_folder(const std::string& path) {
   return if_trusted(Fd{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)});
 }
 
-// Returns the first folder that we can write in, or none.
+}  // namespace
+
 Fd writable_record_folder() {
   const WithoutUmask exact_mode;
   for (const std::string& path : record_folders()) {
@@ -52,13 +53,18 @@ Fd writable_record_folder() {
   return Fd{};
 }
 
-}  // namespace
+std::vector<Fd> readable_record_folders() {
+  std::vector<Fd> folders;
+  for (const std::string& path : record_folders())
+    if (Fd folder = open_record_folder(path)) folders.push_back(std::move(folder));
+  return folders;
+}
 
 std::vector<Record> read_records(const std::string& name) {
   std::vector<Record> records;
-  for (const std::string& path : record_folders()) {
-    const Fd file = if_trusted(Fd{::openat(open_record_folder(path).get(), name.c_str(),
-                                           O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)});
+  for (const Fd& folder : readable_record_folders()) {
+    const Fd file = if_trusted(
+        Fd{::openat(folder.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)});
     if (file)
       records.push_back(
           {result_of([&] { return read_all(file.get(), mebibyte, name); }).value,
@@ -69,8 +75,8 @@ std::vector<Record> read_records(const std::string& name) {
 
 Strings list_records() {
   Strings names;
-  for (const std::string& path : record_folders())
-    if (Fd folder = open_record_folder(path)) append(names, list_folder(std::move(folder), path));
+  for (Fd& folder : readable_record_folders())
+    append(names, list_folder(std::move(folder), "our records"));
   return names;
 }
 

@@ -16,6 +16,11 @@ struct Record {
 // These are texts to save, by their names. An empty text deletes the record.
 using Records = std::map<std::string, std::string>;
 
+// Returns the first folder for records that we can write in, or none.
+Fd writable_record_folder();
+// Returns the folders for records that there are, and that only we or root can write in.
+std::vector<Fd> readable_record_folders();
+
 // Returns the records of that name, root's first. One that another user could have written is
 // passed over.
 std::vector<Record> read_records(const std::string& name);

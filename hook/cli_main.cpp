@@ -7,6 +7,7 @@
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
 #include "hook/cgroup/device_cgroup.hpp"
+#include "hook/rootfs/entering.hpp"
 #include "hook/rootfs/executor.hpp"
 #include "runtime/decision.hpp"
 
@@ -17,16 +18,18 @@ using commands::Arguments;
 using commands::print;
 using driver::Role;
 
-// The flags take the place of config.toml, of which only the search paths count.
+// The flags take the place of config.toml, of which only some of our own keys count.
 config::LoadedConfig config_of(const Arguments& args) {
-  return {.config = {
-              .driver_root = args.value("root"),
-              .ldcache = args.value("ldcache"),
-              .load_kmods = args.on("load-kmods"),
-              .cli_user = args.value("user"),
-              .disable_imex_channel_creation = args.on("no-create-imex-channels"),
-              .library_search_paths =
-                  config::load_config(config::default_config_path()).config.library_search_paths}};
+  const config::LoadedConfig site = config::load_config(config::default_config_path());
+  return {.path = site.path,
+          .config = {.driver_root = args.value("root"),
+                     .ldcache = args.value("ldcache"),
+                     .load_kmods = args.on("load-kmods"),
+                     .cli_user = args.value("user"),
+                     .disable_imex_channel_creation = args.on("no-create-imex-channels"),
+                     .library_search_paths = site.config.library_search_paths,
+                     .exclude_gpus = site.config.exclude_gpus,
+                     .audit_log = site.config.audit_log}};
 }
 
 planner::Ask ask_of(const Arguments& args, const Strings& ids) {
@@ -63,7 +66,10 @@ int configure(const Arguments& args) {
   ask.requirements = args.values("require");
   ask.omitted.nodes = args.on("no-devbind");
   ask.omitted.firmware = args.on("no-gsp-firmware");
-  const planner::Plan plan = runtime::decide(ask, loaded, args.operands[0]).plan;
+  const planner::Plan plan =
+      runtime::decide(ask, loaded, args.operands[0], [&] {
+        return ledger::Subject{args.operands[0], "", first_process(*pid).value_or(Process{})};
+      }).plan;
 
   driver::provide_nodes(plan.host_nodes);
   execute_in(*pid, plan.operations, {args.operands[0]});

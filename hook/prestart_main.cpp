@@ -67,7 +67,15 @@ int prestart(const Arguments& args) {
 
   const oci::State state = read_state();
   const oci::Spec spec = read_bundle(state);
-  const planner::Plan plan = runtime::decide(ask_of(args, spec, loaded), loaded, state.id).plan;
+  // If our runtime has added this hook, it has recorded the decision too.
+  std::function<ledger::Subject()> subject;
+  if (!args.has("mode"))
+    subject = [&] {
+      return ledger::Subject{state.id, state.bundle,
+                             first_process(args.on("inside") ? 0 : state.pid).value_or(Process{})};
+    };
+  const planner::Plan plan =
+      runtime::decide(ask_of(args, spec, loaded), loaded, state.id, subject).plan;
   if (plan.operations.empty()) return 0;
   if (!args.has("mode"))
     for (const std::string& warning : loaded.warnings) log::warning(warning);

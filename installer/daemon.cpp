@@ -74,6 +74,13 @@ Health wait_until(const Daemon& daemon, const std::function<bool(const Health&)>
 
 }  // namespace
 
+void Daemon::check_serves_ours() const {
+  if (const std::string problem = health_problem(health(), {settings.handler_name});
+      !problem.empty())
+    throw Error{fmt::format("{} {}", settings.engine, problem),
+                Remedy{"see its log, and the installer's"}};
+}
+
 void Daemon::check_can_restart(bool may_be_down) const {
   if (settings.restart_mode == RestartMode::none) return;
   const bool by_signal = settings.restart_mode == RestartMode::signal;

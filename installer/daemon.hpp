@@ -30,6 +30,8 @@ struct Daemon {
 
   // Asks on the socket. That it listens proves little, as containerd starts even if CRI fails.
   Health health() const;
+  // Throws unless it can start containers, and has our handler if it lists its handlers.
+  void check_serves_ours() const;
   // Throws unless we can both restart it and see that it is back.
   void check_can_restart(bool may_be_down) const;
   Failure restart(const Expected& expected) const;

@@ -128,7 +128,12 @@ std::optional<Strings> handlers_in_status(std::string_view status) {
     if (auto names =
             handlers_at(json_in(nri::text_field(entry, value_field)), {"containerd", "runtimes"}))
       return names;
-  return std::nullopt;
+  // From release 1.30 on, CRI itself has a list.
+  constexpr unsigned handlers_field = 3, name_field = 1;
+  Strings names;
+  for (const std::string_view handler : nri::repeated_field(status, handlers_field))
+    names.push_back(nri::text_field(handler, name_field));
+  return names.empty() ? std::nullopt : std::optional{names};
 }
 
 }  // namespace

@@ -25,17 +25,19 @@ void check_low_level_runtime(const config::Config& config) {
     if (!name.starts_with('/')) return;
   const auto found = result_of([&] { return config::find_low_level_runtime({.config = config}); });
   if (found.fault)
-    require(false, found.fault->cause(), "correct NVIDIA_CONTAINER_RUNTIME_RUNTIMES");
+    require(false, found.fault->cause(),
+            "correct NVIDIA_CONTAINER_RUNTIME_RUNTIMES, or runtimes in NVSHIM_CONFIG");
 }
 
 // Unless the user has set the list, the engine's own runtime leads it.
 void check_runtime_is_kept(const Settings& settings, const Change& change) {
   require(!settings.has_runtimes || !change.moves_default ||
-              engines::keeps_low_level_runtime(change, settings.config.runtimes),
+              engines::keeps_low_level_runtime(change, settings.merged_config.runtimes),
           fmt::format("{}'s default handler runs {}, and as the default ours would lose its "
                       "containers by running another",
                       settings.engine, printable(engines::low_level_runtime_of(change))),
-          "unset NVIDIA_CONTAINER_RUNTIME_RUNTIMES, or put that runtime first in it");
+          "unset NVIDIA_CONTAINER_RUNTIME_RUNTIMES, or put that runtime first in it or in "
+          "NVSHIM_CONFIG");
 }
 
 }  // namespace
@@ -47,9 +49,10 @@ Engine::Engine(const Settings& settings)
       pending_mark_{join_path(settings.toolkit_folder, ".restart-pending")} {
   // The operator names the usual drop-in even on k3s, k0s and MicroK8s, which have their own.
   if (host_.registration.drop_in == engines::containerd_drop_in) host_.registration.drop_in.reset();
+  if (settings.uninstalls) return;
   const bool is_pending = exists(pending_mark_);
   host_.run([&] {
-    check_low_level_runtime(settings.config);
+    check_low_level_runtime(settings.merged_config);
     planned_ = plan_registration();
     check_writable(planned_);
     if (is_pending || !planned_.is_empty()) daemon_.check_can_restart(is_pending);
@@ -63,11 +66,13 @@ Change Engine::plan_registration() const {
 }
 
 Change Engine::plan_removal() const {
-  // CRI-O cannot manage a running container whose handler is gone, so it only loses the default.
+  // CRI-O cannot manage a running container whose handler is gone, so unless we are told to
+  // uninstall, it only loses the default.
   engines::Registration without_default = host_.registration;
   without_default.default_handler.clear();
-  return settings_.engine == "crio" ? engines::register_with("crio", without_default)
-                                    : engines::unregister_from(settings_.engine, without_default);
+  return settings_.engine == "crio" && !settings_.uninstalls
+             ? engines::register_with("crio", without_default)
+             : engines::unregister_from(settings_.engine, without_default);
 }
 
 void Engine::register_handlers() const {

@@ -1,6 +1,4 @@
 // nvidia-ctk-installer: the program of the GPU Operator's toolkit container.
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
@@ -11,27 +9,12 @@
 #include "common/paths.hpp"
 #include "common/version.hpp"
 #include "installer/engine.hpp"
+#include "installer/metrics_server.hpp"
+#include "installer/pid_file.hpp"
 #include "installer/toolkit.hpp"
 
 namespace nvshim::installer {
 namespace {
-
-// The kernel holds the lock until we exit, however we do.
-Fd lock_pid_file(const std::string& path) {
-  make_folders(parent_path(path));
-  while (true) {
-    Fd file{::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644)};
-    if (!file) throw_errno("opening {}", printable(path));
-    if (::flock(file.get(), LOCK_EX | LOCK_NB) < 0)
-      throw Error{fmt::format("another installer holds {}", printable(path)),
-                  Remedy{"wait for it to end"}};
-    // The last holder may have removed the file just as we opened it.
-    if (stat_of(file).st_nlink == 0) continue;
-    if (::ftruncate(file.get(), 0) < 0) throw_errno("emptying {}", printable(path));
-    write_all(file.get(), fmt::format("{}\n", ::getpid()), path);
-    return file;
-  }
-}
 
 // The signals wait until we read them, so that none can stop us between a change and its check.
 Fd block_stop_signals() {
@@ -50,33 +33,60 @@ void wait_for(const Fd& stop) {
     throw_errno("waiting for signals");
 }
 
-void install_and_wait(const Settings& settings, const Fd& stop) {
-  std::optional<Engine> engine;
-  if (settings.registration) engine.emplace(settings);
-  install_toolkit(settings, engine ? std::optional{engine->low_level_runtime()} : std::nullopt);
-  if (engine) engine->register_handlers();
-  remove_leftovers(settings);
-  log::info("installed in " + printable(settings.toolkit_folder));
-  if (!settings.waits) return;
-
-  if (settings.nri)
-    nri::serve(*settings.nri, stop);
-  else
-    wait_for(stop);
-
-  // The programs and the spec stay, since running containers use them.
+void unregister(const Settings& settings, const std::optional<Engine>& engine) {
   if (engine) engine->unregister_handlers();
   if (!settings.hook_file.empty()) ::unlink(settings.hook_file.c_str());
   log::info("cleaned up");
 }
 
+void install_and_wait(const Settings& settings, const Fd& pid_file, const Fd& stop) {
+  const Fd metrics_socket = settings.metrics_port ? listen_on(*settings.metrics_port) : Fd{};
+  std::optional<Engine> engine;
+  if (settings.registration) engine.emplace(settings);
+  install_toolkit(settings, engine ? std::optional{engine->low_level_runtime()} : std::nullopt);
+  if (engine) engine->register_handlers();
+  remove_leftovers(settings);
+  mark_ready(pid_file, !settings.nri);
+  log::info("installed in " + printable(settings.toolkit_folder));
+  if (!settings.waits) return;
+
+  if (metrics_socket) serve_metrics(metrics_socket, settings, pid_file);
+  if (settings.nri)
+    nri::serve(*settings.nri, stop, [&](bool is_connected) { mark_ready(pid_file, is_connected); });
+  else
+    wait_for(stop);
+  mark_ready(pid_file, false);
+
+  // The programs and the spec stay, since running containers use them.
+  if (settings.keeps_on_exit) return log::info("leaving the registration in place");
+  unregister(settings, engine);
+}
+
+void uninstall(const Settings& settings) {
+  std::optional<Engine> engine;
+  if (settings.registration) engine.emplace(settings);
+  remove_management_spec(settings);
+  unregister(settings, engine);
+}
+
+int check_ready(const Settings& settings) {
+  if (!is_marked_ready(settings.pid_file))
+    throw Error{settings.nri ? "no installer's plugin is connected to the engine"
+                             : "no running installer has finished",
+                Remedy{"see the installer's log"}};
+  if (settings.registration) Daemon{settings, settings.mounted_socket}.check_serves_ours();
+  return 0;
+}
+
 int install(const commands::Arguments& args) {
   const Settings settings = read_settings(args);
+  if (args.on("ready")) return check_ready(settings);
   ::umask(022);
   const Fd stop = block_stop_signals();
-  const Fd lock = lock_pid_file(settings.pid_file);
+  const Fd pid_file =
+      lock_pid_file(settings.pid_file, std::chrono::seconds{settings.uninstalls ? 120 : 0});
   try {
-    install_and_wait(settings, stop);
+    settings.uninstalls ? uninstall(settings) : install_and_wait(settings, pid_file, stop);
   } catch (const engines::ManualEdit& edit) {
     commands::print(edit.lines);
     throw;

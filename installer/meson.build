@@ -1,7 +1,7 @@
 installer_deps = [commands_dep, engines_dep, planner_dep]
 installer_sources = files(
-  'daemon.cpp', 'daemon_health.cpp', 'engine.cpp', 'host_view.cpp', 'nri/calls.cpp',
-  'nri/plugin.cpp', 'nri/wire.cpp', 'settings.cpp', 'toolkit.cpp')
+  'daemon.cpp', 'daemon_health.cpp', 'engine.cpp', 'host_view.cpp', 'metrics_server.cpp',
+  'nri/calls.cpp', 'nri/plugin.cpp', 'nri/wire.cpp', 'pid_file.cpp', 'settings.cpp', 'toolkit.cpp')
 all_sources += installer_sources
 installer_lib = static_library('installer', custom_target(input: installer_sources, kwargs: unity),
   dependencies: installer_deps, override_options: optimize_for_size)

@@ -112,11 +112,29 @@ void read_driver(const Arguments& args, Settings& settings) {
   settings.spec_kind = args.value("cdi-kind", planner::management_kind);
   require_valid(cdi::is_valid_kind(settings.spec_kind), args, "cdi-kind", "write vendor/class");
   require(
-      !settings.writes_spec ||
+      !settings.writes_spec || settings.uninstalls ||
           (is_folder(settings.mounted_driver_root) && is_folder(settings.mounted_dev_root)),
       fmt::format("the driver is not mounted at {} and {}", printable(settings.mounted_driver_root),
                   printable(settings.mounted_dev_root)),
       "correct DRIVER_ROOT_CTR_PATH and DEV_ROOT_CTR_PATH");
+}
+
+// A typo must not reach a fleet, so what would be a warning in a file is refused here.
+void read_config_drop_in(const Arguments& args, Settings& settings) {
+  settings.merged_config = settings.config;
+  // A bad value may be the very reason to uninstall.
+  if (settings.uninstalls) return;
+  settings.config_drop_in = args.value("nvshim-config");
+  const config::LoadedConfig loaded =
+      config::parse_config({{"NVSHIM_CONFIG", settings.config_drop_in}});
+  const std::string remedy = "correct NVSHIM_CONFIG; `nvidia-ctk config default` shows every key";
+  if (loaded.broken) require(false, loaded.broken->cause(), remedy);
+  for (const std::string& warning : loaded.warnings) require(false, warning, remedy);
+
+  for (const auto& [name, file] : loaded.file_that_sets)
+    std::visit([&](auto member) { settings.merged_config.*member = loaded.config.*member; },
+               config::find_config_key(name)->member);
+  settings.has_runtimes |= loaded.file_that_sets.contains("nvidia-container-runtime.runtimes");
 }
 
 void read_config(const Arguments& args, Settings& settings) {
@@ -143,8 +161,10 @@ void read_config(const Arguments& args, Settings& settings) {
     else
       log::warning(fmt::format("the unknown feature {} is ignored", printable(feature)));
   }
+  read_config_drop_in(args, settings);
+  const config::Config& merged = settings.merged_config;
   require(
-      config.mode != config::Mode::cdi || config.default_kind != planner::management_kind ||
+      merged.mode != config::Mode::cdi || merged.default_kind != planner::management_kind ||
           (settings.writes_spec && settings.spec_kind == planner::management_kind),
       "the default kind is management.nvidia.com/gpu, but no spec of that kind would be written",
       "set CDI_ENABLED=true and leave CDI_KIND alone, or choose another default kind");
@@ -208,6 +228,9 @@ void read_registration(const Arguments& args, Settings& settings) {
   for (const std::string& prefix :
        args.list("nvidia-container-runtime.modes.cdi.annotation-prefixes"))
     append_new(registration.passed_annotations, prefix + "*");
+  if (settings.merged_config.annotation_prefixes != settings.config.annotation_prefixes)
+    for (const std::string& prefix : settings.merged_config.annotation_prefixes)
+      append_new(registration.passed_annotations, prefix + "*");
 }
 
 void read_engine(const Arguments& args, Settings& settings) {
@@ -314,6 +337,15 @@ std::vector<commands::Option> options() {
        "NRI_ALLOW_ANY_NAMESPACE"},
       {"opt-in-features", "LIST", "Keys to turn on under [features] in config.toml",
        "NVIDIA_CONTAINER_TOOLKIT_OPT_IN_FEATURES"},
+      {"nvshim-config", "TOML", "The text of a drop-in for config.toml", "NVSHIM_CONFIG", true},
+      {"keep-on-exit", "", "Leave the engine's files as they are when stopped",
+       "NVSHIM_KEEP_ON_EXIT", true},
+      {"metrics-port", "PORT", "Serve /metrics over HTTP; default: no port is open",
+       "NVSHIM_METRICS_PORT", true},
+      {"ready", "", "Only check that the running installer is done, and the engine has our handler",
+       "", true},
+      {"uninstall", "", "Only undo the registration, once the running installer has ended", "",
+       true},
   };
   all.insert(all.end(), config_options.begin(), config_options.end());
   return all;
@@ -325,10 +357,19 @@ Settings read_settings(const Arguments& args) {
       join_path(path(args, "toolkit-install-dir", "/usr/local/nvidia"), "toolkit");
   settings.pid_file = path(args, "pid-file", "/run/nvidia/toolkit/toolkit.pid");
   settings.waits = !is_on(args, "no-daemon");
+  settings.keeps_on_exit = is_on(args, "keep-on-exit");
+  settings.uninstalls = args.on("uninstall");
+  if (args.has("metrics-port") && !settings.uninstalls) {
+    settings.metrics_port = parse_integer<std::uint16_t>(args.value("metrics-port"));
+    require_valid(settings.metrics_port > 0, args, "metrics-port", "give a port from 1 to 65535");
+    require(settings.waits, "metrics are served only while we run, but NO_DAEMON is set",
+            "unset one of them");
+  }
   settings.host_root = host_root(args);
   read_driver(args, settings);
   read_config(args, settings);
-  if (is_on(args, "enable-nri-plugin"))
+  // An earlier installer may have registered handlers, whatever this one would do.
+  if (is_on(args, "enable-nri-plugin") && !settings.uninstalls)
     settings.nri = read_nri(args, settings);
   else if (!is_on(args, "no-runtime-config"))
     read_engine(args, settings);

@@ -17,6 +17,9 @@ struct Settings {
   std::string toolkit_folder;  // It has the same path in both.
   std::string pid_file;
   bool waits = true;
+  bool keeps_on_exit = false;
+  bool uninstalls = false;
+  std::optional<std::uint16_t> metrics_port;
 
   std::string driver_root;
   std::string mounted_driver_root;
@@ -43,8 +46,10 @@ struct Settings {
   RestartMode restart_mode = RestartMode::none;
   std::chrono::seconds restart_timeout{};
 
-  config::Config config;
-  bool has_runtimes = false;  // The user has set config.runtimes.
+  config::Config config;         // This goes into config.toml.
+  std::string config_drop_in;    // This is the text of NVSHIM_CONFIG.
+  config::Config merged_config;  // The programs will see this, but for the site's own drop-ins.
+  bool has_runtimes = false;     // The user has chosen the merged config's runtimes.
 };
 
 std::vector<commands::Option> options();

@@ -66,10 +66,22 @@ void install_config(const Settings& settings, const std::optional<std::string>& 
       file.set_plain(split_list(key.full_name(), '.'), value);
   write_if_changed(path,
                    "# The installer rewrites this file. Keep the site's own settings in "
-                   "config.toml.d/*.toml.\n" +
+                   "its NVSHIM_CONFIG,\n# or in config.toml.d/*.toml.\n" +
                        file.text(),
                    0644);
   make_folders(path + ".d");
+
+  // Its name sorts last, so that it overrides the drop-ins of a single node.
+  const std::string drop_in = path + ".d/zz-NVSHIM_CONFIG.toml";
+  if (settings.config_drop_in.empty())
+    ::unlink(drop_in.c_str());
+  else
+    write_if_changed(drop_in, settings.config_drop_in, 0644);
+}
+
+std::string management_spec_path(const Settings& settings) {
+  return fmt::format("{}/{}.yaml", settings.spec_folder,
+                     join(split_list(settings.spec_kind, '/'), "-"));
 }
 
 void install_management_spec(const Settings& settings) {
@@ -78,6 +90,7 @@ void install_management_spec(const Settings& settings) {
       .mode = "management",
       .vendor = kind[0],
       .device_class = kind[1],
+      .excluded_gpus = settings.merged_config.exclude_gpus,
       .options = {.root = settings.mounted_driver_root == "/" ? "" : settings.mounted_driver_root,
                   .dev_root = settings.mounted_dev_root},
       .settings = {.hook_program = join_path(settings.toolkit_folder, "nvidia-cdi-hook")}};
@@ -95,8 +108,7 @@ void install_management_spec(const Settings& settings) {
   spec.edits.mounts = files.edits.mounts;
   spec.edits.hooks = hooks;
   make_folders(settings.spec_folder);
-  replace_file(fmt::format("{}/{}-{}.yaml", settings.spec_folder, kind[0], kind[1]),
-               cdi::format_spec(spec, cdi::Format::yaml));
+  replace_file(management_spec_path(settings), cdi::format_spec(spec, cdi::Format::yaml));
 }
 
 }  // namespace
@@ -110,6 +122,10 @@ void install_toolkit(const Settings& settings, const std::optional<std::string>&
   const std::string hook = join_path(settings.toolkit_folder, "nvidia-container-runtime-hook");
   if (!settings.hook_file.empty())
     write_if_changed(settings.hook_file, engines::oci_hook_text(hook), 0644);
+}
+
+void remove_management_spec(const Settings& settings) {
+  if (settings.writes_spec) ::unlink(management_spec_path(settings).c_str());
 }
 
 void remove_half_written(const std::string& folder) {

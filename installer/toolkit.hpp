@@ -5,9 +5,11 @@
 
 namespace nvshim::installer {
 
-// Each file is replaced atomically, and config.toml.d is never touched. `engine_runtime` is the
+// Each file is replaced atomically, and the site's own drop-ins stay. `engine_runtime` is the
 // engine's own low-level runtime, if that is known.
 void install_toolkit(const Settings& settings, const std::optional<std::string>& engine_runtime);
+
+void remove_management_spec(const Settings& settings);
 
 // Removes the temporary files that a killed installer left in `folder`.
 void remove_half_written(const std::string& folder);

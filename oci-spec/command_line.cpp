@@ -124,6 +124,8 @@ void record(const WrittenOption& written, CommandLine& command) {
   if (name == "log-format") command.log_format = value;
   if (name == "bundle") command.bundle = value;
   if (name == "config") command.config = value;
+  if (name == "pid-file") command.pid_file = value;
+  if (name == "root") command.root = value;
   if (name == "debug") command.debug = on;
   if (name == "version") command.version = on;
   if (name == "help" || name == "usage") command.help = on;

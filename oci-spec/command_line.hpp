@@ -19,6 +19,9 @@ struct CommandLine {
   std::string container_id;
   std::string bundle;
   std::string config;  // crun's --config
+  std::string pid_file;
+
+  std::string root;  // The low-level runtime keeps its state here.
 
   // Tells whether the low-level runtime is going to make a container from a bundle.
   bool creates_container() const;

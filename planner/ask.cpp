@@ -49,7 +49,7 @@ Requests take_superseded(Requests& requests, const Ask& ask) {
 }
 
 // The policy is in doubt, so this looks for whatever any policy would take for a GPU request.
-std::optional<Error> fault_of_broken_config(const Ask& ask, Config config, Error fault) {
+std::optional<Error> fault_of_broken_config(Ask& ask, Config config, Error fault) {
   config.accept_envvar_when_unprivileged = config.accept_volume_mounts = true;
   Notes unused;
   Requests requests = requests_by_annotation(ask.container, config);
@@ -61,6 +61,7 @@ std::optional<Error> fault_of_broken_config(const Ask& ask, Config config, Error
   });
   if (requests.empty()) return std::nullopt;
   fault.add_context("cannot grant {} while the configuration is broken", describe(requests));
+  ask.requests = std::move(requests);
   return fault;
 }
 
@@ -146,11 +147,11 @@ void fill_in(Ask& ask, const config::LoadedConfig& loaded) {
   read_mig_right(ask, "config", "MIG_CONFIG_DEVICES");
   read_mig_right(ask, "monitor", "MIG_MONITOR_DEVICES");
   ask.requirements = requirements_of(container, config);
-  ask.pod = pod_identity(container);
 }
 
 // `ask` has its container and its injector, and a mode if the injector overrides the config's.
 Ask read_container(Ask ask, const config::LoadedConfig& loaded) {
+  ask.pod = pod_identity(ask.container);
   try {
     fill_in(ask, loaded);
   } catch (const Error& error) {
@@ -167,11 +168,11 @@ bool Omissions::covers(const driver::File& file) const {
          (fabricmanager && file.real_path.ends_with("fabricmanager/socket"));
 }
 
-bool is_held_to_allocation(const Ask& ask, const Config& config) {
-  return config.require_kubelet_allocation && ask.pod && !ask.container.privileged &&
-         std::ranges::any_of(ask.requests, [](const Request& request) {
-           return is_nvidia_kind(request.name.kind);
-         });
+Requests everything_asked(const Ask& ask) {
+  Requests requests = ask.requests;
+  append(requests, ask.superseded);
+  for (const Note& note : ask.notes) append(requests, note.dropped);
+  return requests;
 }
 
 bool names_all_gpus(const cdi::QualifiedName& name) {

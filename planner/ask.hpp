@@ -51,8 +51,8 @@ inline bool is_by_hook(const Ask& ask, Mode mode) {
   return ask.injector == Injector::hook || mode == Mode::legacy;
 }
 
-// Whether the kubelet's allocation limits this container.
-bool is_held_to_allocation(const Ask& ask, const config::Config& config);
+// Returns the requests together with those that the ask itself has set aside.
+Requests everything_asked(const Ask& ask);
 // Whether the name means every GPU, which an allocation narrows instead of dropping it.
 bool names_all_gpus(const cdi::QualifiedName& name);
 

@@ -11,14 +11,18 @@ namespace {
 struct EngineKeys {
   std::string_view pod_uid;
   std::string_view container_name;
+  std::string_view pod_namespace;
+  std::string_view pod_name;
   std::string_view container_type;
 };
 
 constexpr auto engines = std::to_array<EngineKeys>({
     {"io.kubernetes.cri.sandbox-uid", "io.kubernetes.cri.container-name",
+     "io.kubernetes.cri.sandbox-namespace", "io.kubernetes.cri.sandbox-name",
      "io.kubernetes.cri.container-type"},
-    // CRI-O copies the first two from the labels that the kubelet gives a container.
-    {"io.kubernetes.pod.uid", "io.kubernetes.container.name", "io.kubernetes.cri-o.ContainerType"},
+    // CRI-O copies the first four from the labels that the kubelet gives a container.
+    {"io.kubernetes.pod.uid", "io.kubernetes.container.name", "io.kubernetes.pod.namespace",
+     "io.kubernetes.pod.name", "io.kubernetes.cri-o.ContainerType"},
 });
 
 }  // namespace
@@ -72,7 +76,8 @@ std::optional<PodIdentity> pod_identity(const Container& container) {
   };
   std::vector<PodIdentity> claims;
   for (const EngineKeys& keys : engines) {
-    const PodIdentity claim{annotation(keys.pod_uid), annotation(keys.container_name)};
+    const PodIdentity claim{annotation(keys.pod_uid), annotation(keys.container_name),
+                            annotation(keys.pod_namespace), annotation(keys.pod_name)};
     // The type alone says nothing: Podman's pods have CRI-O's.
     if (claim != PodIdentity{})
       append_new(claims, annotation(keys.container_type) == "sandbox" ? PodIdentity{} : claim);

@@ -35,10 +35,12 @@ Container container_of(const oci::Spec& spec);
 bool is_injected(const Container& container);
 bool mounts_driver_library(const oci::Mount& mount);
 
-// Both are empty for a Kubernetes container that cannot be identified, which has no allocation.
+// All are empty for a Kubernetes container that cannot be identified, which has no allocation.
 struct PodIdentity {
   std::string pod_uid;
   std::string container_name;
+  std::string pod_namespace;
+  std::string pod_name;
   bool operator==(const PodIdentity&) const = default;
 };
 

@@ -1,5 +1,7 @@
 #include "planner/grant.hpp"
 
+#include "planner/allocation.hpp"
+#include "planner/exclusion.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/requirements.hpp"
 #include "planner/spec_lookup.hpp"
@@ -34,65 +36,36 @@ bool declares_itself_a_manager(const Ask& ask, const Config& config) {
          });
 }
 
-bool is_allocated(const Resolution& wanted, const Survey& survey, const Allocation& allocation) {
-  const cdi::QualifiedName& name = wanted.request.name;
-  if (is_gpu_or_mig_uuid(name.device) && contains(allocation.ids, name.device)) return true;
-  if (wanted.node_paths && wanted.node_paths->empty()) return true;
-  if (allocation.ids.empty()) return false;
-
-  NodePaths allowed;
-  const auto is_part = [](const std::string& path) { return !is_gpu_node(path); };
-  const bool wants_parts = wanted.node_paths && std::ranges::any_of(*wanted.node_paths, is_part);
-  bool is_certain = wanted.node_paths.has_value();
-  if (const auto own = allocation.by_kind.find(name.kind); own != allocation.by_kind.end())
-    for (const Resolution& device : own->second) {
-      is_certain = is_certain && device.node_paths;
-      // An allocated MIG instance brings its GPU's node, but does not allow the whole GPU.
-      if (device.node_paths && (wants_parts || std::ranges::none_of(*device.node_paths, is_part)))
-        allowed.insert(device.node_paths->begin(), device.node_paths->end());
-    }
-  if (wanted.node_paths && std::ranges::includes(allowed, *wanted.node_paths)) return true;
-  // It may well be the pod's own GPU, which the pod must not silently do without.
-  if (!is_certain && survey.driver_fault) throw Error{*survey.driver_fault};
-  return false;
-}
-
-std::string allocation_rule(const PodIdentity& pod, const Allocation& allocation) {
-  if (pod.pod_uid.empty())
-    return "require-kubelet-allocation is on, and the engine's annotations do not name one "
-           "container of one pod";
-  Strings ids;
-  for (const std::string& id : allocation.ids) ids.push_back(printable(id));
-  return fmt::format(
-      "require-kubelet-allocation is on, and the kubelet allocated {} to container {} of pod {}; "
-      "request nvidia.com/gpu in its resource limits",
-      ids.empty() ? "no GPU" : summarize(ids), printable(pod.container_name),
-      printable(pod.pod_uid));
-}
-
-Resolutions keep_allocated(const Ask& ask, const Survey& survey, Notes& notes) {
-  const Allocation& allocation = survey.allocation->or_throw();
-  Resolutions kept;
-  Requests dropped;
-  for (const Resolution& wanted : survey.resolutions) {
-    const Request& request = wanted.request;
-    const auto own = allocation.by_kind.find(request.name.kind);
-    if (names_all_gpus(request.name) && own != allocation.by_kind.end()) {
-      notes.info(describe({request}) + " is narrowed to the kubelet's allocation");
-      for (Resolution device : own->second) {
-        const cdi::QualifiedName name = device.request.name;
-        device.request = {request.is_qualified() ? name.str() : name.device, request.source,
-                          request.origin, name};
-        kept.push_back(std::move(device));
-      }
-    } else if (!is_nvidia_kind(request.name.kind) || is_allocated(wanted, survey, allocation)) {
-      kept.push_back(wanted);
-    } else {
-      dropped.push_back(request);
-    }
+// With "warn", the container is granted as if the rule were off.
+Resolutions apply_allocation_rule(Grant& grant, const Ask& ask, const Survey& survey,
+                                  const Config& config) {
+  if (!survey.allocation) {
+    grant.warrant = exemption_of(ask, config).value_or("");
+    return survey.resolutions;
   }
-  notes.drop(log::Level::warning, dropped, allocation_rule(ask.pod.value(), allocation));
-  return kept;
+  grant.is_held_to_allocation = config.require_kubelet_allocation != config::AllocationRule::warn;
+  const Result<AllocationCut> allowed = result_of([&] { return cut_to_allocation(ask, survey); });
+  grant.unallocated = allowed.value.lost;
+  grant.warrant = allowed.value.lost.empty() ? "the kubelet allocated it" : allowed.value.rule;
+  if (grant.is_held_to_allocation) {
+    append(grant.notes, allowed.or_throw().notes);
+    return allowed.value.kept;
+  }
+  if (allowed.fault) {
+    for (const Request& request : ask.requests) grant.unallocated.push_back(request.id);
+    grant.warrant = allowed.fault->what();
+  }
+  return survey.resolutions;
+}
+
+// Notes that the kubelet cannot allocate something, and returns whether it is dropped for that.
+bool drops_unallocated(Grant& grant, std::string_view what, std::string_view why) {
+  if (grant.unallocated.empty()) grant.warrant = why;
+  grant.unallocated.emplace_back(what);
+  if (grant.is_held_to_allocation)
+    grant.notes.warning(
+        fmt::format("ignoring {}: require-kubelet-allocation is on, and {}", what, why));
+  return grant.is_held_to_allocation;
 }
 
 void add_devices(Grant& grant, const std::vector<LiveDevice>& devices) {
@@ -128,6 +101,8 @@ void grant_devices(Grant& grant, const Resolutions& allowed, const Ask& ask, con
   Requests unresolved;
   for (const Resolution& resolution : allowed) {
     grant.requests.push_back(resolution.request);
+    if (resolution.node_paths)
+      grant.node_paths.insert(resolution.node_paths->begin(), resolution.node_paths->end());
     check_mode_can_serve(resolution.request, ask, survey.mode);
     if (resolution.answer == Answer::none && !resolution.fault)
       unresolved.push_back(resolution.request);
@@ -162,13 +137,11 @@ void grant_driver_features(Grant& grant, const Ask& ask, const Survey& survey, b
   grant.capabilities = by_hook ? ask.capabilities.or_throw() : ask.capabilities.value;
   grant.mig_rights = ask.mig_rights.or_throw();
   driver.mig_management_nodes.or_throw();
-  if (!survey.allocation) {
+  const bool asks_for_channels = ask.imex_channels.fault || !ask.imex_channels.value.empty();
+  if (!survey.allocation || !asks_for_channels ||
+      !drops_unallocated(grant, "the request for IMEX channels", "the kubelet allocates none")) {
     ask.imex_channels.or_throw();
     append(grant.imex_nodes, driver.imex_nodes.or_throw());
-  } else if (ask.imex_channels.fault || !ask.imex_channels.value.empty()) {
-    grant.notes.warning(
-        "ignoring the request for IMEX channels: require-kubelet-allocation is on, and the kubelet "
-        "allocates none");
   }
 
   const auto is_uvm = [](const driver::Node& node) {
@@ -184,11 +157,10 @@ void grant_driver_features(Grant& grant, const Ask& ask, const Survey& survey, b
 void grant_companions(Grant& grant, const Ask& ask, const Survey& survey) {
   for (const driver::Companion& companion : ask.companions) {
     const cdi::Edits& edits = survey.companions.at(companion.variable);
-    if (survey.allocation && survey.allocation->value.ids.empty())
-      grant.notes.warning(fmt::format(
-          "ignoring {}: require-kubelet-allocation is on, and the container was allocated no GPU",
-          companion.variable));
-    else if (edits.empty())
+    if (survey.allocation && survey.allocation->value.ids.empty() &&
+        drops_unallocated(grant, companion.variable, "the container was allocated no GPU"))
+      continue;
+    if (edits.empty())
       grant.notes.warning(fmt::format("{} is enabled, but the host has no {}", companion.variable,
                                       companion.nodes));
     else
@@ -266,8 +238,9 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
         "their brands, MIG ids and NVIDIA_REQUIRE_* are not checked",
         printable(*survey.driver->node_nvml_would_create)));
   const bool by_hook = is_by_hook(ask, survey.mode);
-  const Resolutions allowed =
-      survey.allocation ? keep_allocated(ask, survey, grant.notes) : survey.resolutions;
+  check_injected_gpus(ask.container, survey, grant.notes);
+  Resolutions allowed = apply_allocation_rule(grant, ask, survey, config);
+  apply_exclusions(allowed, survey, grant.notes);
   grant_devices(grant, allowed, ask, survey);
   const bool has_driver =
       grant.includes_driver || std::ranges::any_of(grant.spec_parts, &SpecPart::is_nvidia);
@@ -276,9 +249,13 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
   check_required_mounts(grant, survey, by_hook);
   if (grant.includes_driver && !survey.tegra) grant_driver_features(grant, ask, survey, by_hook);
   review_requirements(grant, allowed, ask, survey, by_hook || config.enforce_requirements);
-  if (!grant.includes_driver) return;
-  grant_companions(grant, ask, survey);
-  survey.programs.prestart_hook.or_throw();
+  if (grant.includes_driver) {
+    grant_companions(grant, ask, survey);
+    survey.programs.prestart_hook.or_throw();
+  }
+  if (!grant.is_held_to_allocation && !grant.unallocated.empty())
+    grant.notes.warning(fmt::format("require-kubelet-allocation = true would drop {}: {}",
+                                    printable(summarize(grant.unallocated)), grant.warrant));
 }
 
 }  // namespace

@@ -264,6 +264,7 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
   plan.stale_mount_sources = survey.drift.stale_mount_sources;
   plan.stale_device_rules = survey.drift.stale_device_rules;
   plan_spec_parts(plan, grant);
+  driver::leave_out(survey.excluded.value, plan.edits);
   if (grant.includes_driver && is_by_hook(ask, survey.mode))
     plan_for_hook(plan, ask, survey, grant, config);
   else if (grant.includes_driver)
@@ -277,7 +278,7 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
       {.any = config.load_kmods, .imex_channels = !config.disable_imex_channel_creation});
 
   // A hook that an engine added, as for Docker's --gpus, would decide a second time.
-  plan.removes_prestart_hooks = config.mode != Mode::legacy || !ask.requests.empty();
+  plan.removes_prestart_hooks = config.mode != Mode::legacy || !everything_asked(ask).empty();
   const std::set<oci::DeviceRule> wanted{plan.device_rules.begin(), plan.device_rules.end()};
   for (const oci::Hook& hook : ask.container.hooks) {
     if (!is_our_prestart_entry(hook)) continue;

@@ -6,8 +6,10 @@
 #include <set>
 
 #include "cdi-lib/registry.hpp"
+#include "driver/exclusion.hpp"
 #include "driver/tegra/tegra.hpp"
 #include "planner/ask.hpp"
+#include "planner/nvidia.hpp"
 
 namespace nvshim::planner {
 
@@ -90,6 +92,7 @@ struct SpecFiles {
 
 // How a config.json that has its GPUs already differs from the host as it is now.
 struct BundleDrift {
+  bool is_our_edit = false;  // An earlier start wrote the GPUs into it, and no engine.
   std::optional<Error> fault;
   Strings warnings;
   cdi::Edits corrections;
@@ -111,7 +114,8 @@ struct Survey {
   bool is_waiting_for_driver = false;  // forward-without-driver is on, and no driver is loaded.
 
   std::vector<Resolution> resolutions;
-  std::optional<Result<Allocation>> allocation;  // It is set if the container is held to one.
+  std::optional<Result<Allocation>> allocation;  // It is set unless the container is exempt.
+  Result<driver::ExcludedGpus> excluded;
   SpecFiles spec_files;
 
   // Discovery fills one of the first two. The fault says why the driver or NVML cannot be read.
@@ -129,6 +133,12 @@ struct Survey {
   std::map<std::string, cdi::DeviceNode> restricted_nodes;
   std::map<unsigned, std::string> gpu_uuids;           // The kernel gives these, by minor.
   std::map<std::string, BlockedMount> blocked_mounts;  // The keys are paths in the container.
+
+  // Returns the UUID of the GPU that has this node, if that is known.
+  std::string uuid_or_path(const std::string& node_path) const {
+    const auto minor = gpu_minor_of(node_path);
+    return minor && gpu_uuids.contains(*minor) ? gpu_uuids.at(*minor) : node_path;
+  }
 };
 
 }  // namespace nvshim::planner

@@ -2,6 +2,7 @@
 
 #include "cdi-lib/apply.hpp"
 #include "driver/prepare.hpp"
+#include "ledger/ledger.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/take_survey.hpp"
 
@@ -64,12 +65,16 @@ void log_reasons(const Decision& decision, const std::string& container_id) {
 }  // namespace
 
 Decision decide(const planner::Ask& ask, const config::LoadedConfig& loaded,
-                const std::string& container_id) {
+                const std::string& container_id, const std::function<ledger::Subject()>& subject) {
   Decision decision{survey_prepared_host(ask, loaded)};
   decision.grant = planner::make_grant(ask, decision.survey, loaded.config);
   decision.plan = planner::make_plan(ask, decision.survey, decision.grant, loaded.config);
   log_reasons(decision, container_id);
-  if (decision.grant.refusal) throw Error{*decision.grant.refusal};
+  if (const auto account =
+          subject ? planner::account_of(ask, decision.survey, decision.grant) : std::nullopt)
+    ledger::record(subject(), *account, loaded.config);
+  if (decision.grant.refusal)
+    throw Error{config::with_place_of_settings(decision.grant.refusal->what(), loaded)};
   return decision;
 }
 

@@ -59,6 +59,18 @@ Strings with_plain_errors(const oci::CommandLine& command, const oci::Spec& spec
   return arguments;
 }
 
+ledger::Subject subject_of(const oci::CommandLine& command, const std::string& low_level_runtime) {
+  const auto absolute_or_none = [](const std::string& path) {
+    return path.empty() ? path : clean_path(absolute_path(path));
+  };
+  return {.container_id = command.container_id,
+          .bundle = clean_path(absolute_path(command.bundle)),
+          .process = living_process("self").value_or(Process{}),
+          .low_level_runtime = low_level_runtime,
+          .state_folder = absolute_or_none(command.root),
+          .pid_file = absolute_or_none(command.pid_file)};
+}
+
 [[noreturn]] void create(const oci::CommandLine& command, const config::LoadedConfig& loaded,
                          const std::string& low_level_runtime, const Strings& arguments) {
   for (const std::string& warning : loaded.warnings) log::warning(warning);
@@ -69,7 +81,9 @@ Strings with_plain_errors(const oci::CommandLine& command, const oci::Spec& spec
   oci::Spec spec{original, path};
 
   const planner::Ask ask = planner::ask_at_runtime(planner::container_of(spec), loaded);
-  const planner::Plan plan = decide(ask, loaded, command.container_id).plan;
+  const planner::Plan plan = decide(ask, loaded, command.container_id, [&] {
+                               return subject_of(command, low_level_runtime);
+                             }).plan;
 
   driver::provide_nodes(plan.host_nodes);
   driver::keep_dev_char_links(plan.edits.device_nodes);

@@ -30,7 +30,8 @@ Strings parse_allocation(std::string_view checkpoint, const PodIdentity& identit
     Strings ids;
     for (const Json& entry : entries) {
       const PodIdentity owner{entry.at("PodUID"), entry.at("ContainerName")};
-      if (owner != identity) continue;
+      if (owner.pod_uid != identity.pod_uid || owner.container_name != identity.container_name)
+        continue;
       // The ids are grouped by NUMA node. Before Kubernetes 1.20 they were a plain list.
       const Json& devices = entry.at("DeviceIDs");
       for (const Json& list : devices.is_object() ? devices : Json::array({devices}))

@@ -143,6 +143,8 @@ driver::Host& Resolver::host() {
 }
 
 void Resolver::finish() {
+  // The audit log names by UUID the GPUs that an engine has injected, too.
+  if (!config_.audit_log.empty() && is_injected(ask_.container)) kernel_.answering();
   driver::NvmlOutcome outcome = survey_.tegra ? survey_.tegra->nvml_outcome : driver::NvmlOutcome{};
   if (host_) {
     if (!ask_.requirements.empty())
@@ -154,7 +156,7 @@ void Resolver::finish() {
   const auto is_settled = [](const Resolution& resolution) {
     return resolution.answer == Answer::spec_files && !resolution.fault;
   };
-  const bool can_go_on = !survey_.allocation && !survey_.drift.fault &&
+  const bool can_go_on = !survey_.allocation && !survey_.drift.fault && !survey_.excluded.fault &&
                          std::ranges::all_of(survey_.resolutions, is_settled);
   changes_.nvml_need = can_go_on ? std::min(outcome.need, driver::NvmlNeed::refresh) : outcome.need;
   changes_.records = kernel_.records();
@@ -307,7 +309,12 @@ std::shared_ptr<const SpecPart> Resolver::reconcile(const cdi::Definition& defin
 
 BundleDrift Resolver::check_bundle() {
   const auto drift = result_of([&] { return find_drift(ask_, host_now()); });
-  return drift.fault ? BundleDrift{drift.fault} : drift.value;
+  return drift.fault ? BundleDrift{.fault = drift.fault} : drift.value;
+}
+
+driver::ExcludedGpus Resolver::excluded_gpus() {
+  return driver::find_excluded_gpus(config_.exclude_gpus, options_, kernel_,
+                                    [this]() -> driver::Host& { return host(); });
 }
 
 void Resolver::resolve_in_spec_files(Resolution& resolution) {

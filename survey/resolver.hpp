@@ -18,6 +18,7 @@ class Resolver {
   // Returns what can be told of the requests without opening a GPU. It never fails.
   planner::NodePaths known_node_paths_of(const planner::Requests& requests);
   planner::BundleDrift check_bundle();
+  driver::ExcludedGpus excluded_gpus();
   // Returns a device's edits as they fit the host now, or those of the file's top level.
   std::shared_ptr<const planner::SpecPart> reconcile(const cdi::Definition& definition);
 

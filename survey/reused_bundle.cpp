@@ -151,6 +151,7 @@ BundleDrift find_drift(const Ask& ask, const HostNow& host) {
   BundleDrift drift;
   with_context(printable(container.spec_path), {std::string{start_afresh}}, [&] {
     const Strings recorded = recorded_gpus(container);
+    drift.is_our_edit = !recorded.empty();
     check_gpus(recorded, container, host);
     for (const oci::Hook& hook : container.hooks)
       for (const std::string& link : drm_links_of(hook)) check_drm_link(link);

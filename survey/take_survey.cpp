@@ -2,6 +2,7 @@
 
 #include "cdi-lib/apply.hpp"
 #include "common/process.hpp"
+#include "planner/allocation.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/kubelet.hpp"
 #include "survey/resolver.hpp"
@@ -63,12 +64,13 @@ Resolution resolve_allocated(Resolver& resolver, const cdi::Registry& registry,
   return resolution;
 }
 
-void resolve_within_allocation(Survey& survey, const Ask& ask, Resolver& resolver) {
+void resolve_within_allocation(Survey& survey, const Ask& ask, bool is_enforced,
+                               Resolver& resolver) {
   Allocation& allocation = survey.allocation->value;
   for (const Request& request : ask.requests) {
     const auto& [kind, device] = request.name;
     // With nothing allocated no GPU can be granted, so the driver is not woken to find one.
-    if (is_nvidia_kind(kind) && allocation.ids.empty() && device != "none") {
+    if (is_enforced && is_nvidia_kind(kind) && allocation.ids.empty() && device != "none") {
       survey.resolutions.push_back({request});
       continue;
     }
@@ -145,14 +147,17 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
   if (has_gpus) survey.drift = resolver.check_bundle();
   if (!ask.superseded.empty())
     survey.superseded_node_paths = resolver.known_node_paths_of(ask.superseded);
-  if (is_held_to_allocation(ask, config)) {
+  if (!exemption_of(ask, config)) {
     survey.allocation =
         result_of([&] { return Allocation{read_allocation(config.kubelet_checkpoint, *ask.pod)}; });
-    resolve_within_allocation(survey, ask, resolver);
+    resolve_within_allocation(survey, ask,
+                              config.require_kubelet_allocation == config::AllocationRule::enforced,
+                              resolver);
   } else {
     for (const Request& request : ask.requests)
       survey.resolutions.push_back(resolver.resolve(request));
   }
+  survey.excluded = result_of([&] { return resolver.excluded_gpus(); });
   resolver.finish();
 
   if (std::ranges::count(survey.resolutions, Resolution::Answer::none, &Resolution::answer) > 0)

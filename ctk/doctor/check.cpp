@@ -18,6 +18,26 @@ Context::Context(config::LoadedConfig configuration)
   kernel = driver::KernelGpus{options};
 }
 
+std::vector<Check> every_check() {
+  std::vector<Check> checks = driver_checks();
+  for (const auto& group : {cdi_checks(), config_checks(), engine_checks()}) append(checks, group);
+  return checks;
+}
+
+std::vector<CheckResult> run_checks(const std::vector<Check>& checks, Context& context) {
+  std::vector<CheckResult> results;
+  for (const auto& [name, run] : checks) {
+    const auto found = result_of([&, &check = run] { return check(context); });
+    for (Finding finding : found.fault ? Findings{finding_of(*found.fault)} : found.value) {
+      if (const std::string& text = finding.remedy.str();
+          text.starts_with("# ") && !cut(text, "NVSHIM_CONFIG"))
+        finding.remedy = advice(config::with_place_of_settings(text.substr(2), context.loaded));
+      results.push_back({name, std::move(finding)});
+    }
+  }
+  return results;
+}
+
 Finding finding_of(const Error& error, Status status) {
   // what() reads "cause; remedy".
   const std::string_view rest = std::string_view{error.what()}.substr(error.cause().size());

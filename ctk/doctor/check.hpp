@@ -1,6 +1,7 @@
 // What doctor's checks share. A check only reads the host.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "cdi-lib/registry.hpp"
@@ -13,6 +14,10 @@ namespace nvshim::ctk::doctor {
 
 // `error` means that GPU containers or an engine will fail. A risk is a `warning`.
 enum class Status { ok, warning, error, skipped };
+inline constexpr std::array status_words{"ok", "warning", "error", "skipped"};
+inline std::string_view word_for(Status status) {
+  return status_words.at(static_cast<std::size_t>(status));
+}
 
 struct Finding {
   Status status;
@@ -34,6 +39,7 @@ struct Context {
   std::vector<Engine> engines;
   // The driver's checks run first, and fill this in if they get that far.
   std::optional<driver::Host> host;
+  bool trusts_saved_nvml = false;
 };
 
 struct Check {
@@ -45,6 +51,14 @@ std::vector<Check> driver_checks();
 std::vector<Check> cdi_checks();
 std::vector<Check> config_checks();
 std::vector<Check> engine_checks();
+std::vector<Check> every_check();
+
+struct CheckResult {
+  std::string_view check;
+  Finding finding;
+};
+// One check that fails hides no other.
+std::vector<CheckResult> run_checks(const std::vector<Check>& checks, Context& context);
 
 inline Status error_if(bool fails) { return fails ? Status::error : Status::warning; }
 inline Findings ok(std::string message) { return {{Status::ok, std::move(message)}}; }

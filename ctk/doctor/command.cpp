@@ -13,18 +13,14 @@ namespace {
 
 using namespace doctor;
 
-struct Result {
-  std::string_view check;
-  Finding finding;
-};
-using Results = std::vector<Result>;
+using Results = std::vector<CheckResult>;
 
-// These two arrays are in the order of Status.
-constexpr std::array status_words{"ok", "warning", "error", "skipped"};
+// These are in the order of Status.
 constexpr std::array status_colours{"32", "33", "1;31", "2"};
 
 std::ptrdiff_t count(const Results& results, Status status) {
-  return std::ranges::count(results, status, [](const Result& one) { return one.finding.status; });
+  return std::ranges::count(results, status,
+                            [](const CheckResult& one) { return one.finding.status; });
 }
 
 Findings check_bundle(const std::string& bundle, const Context& context) {
@@ -39,7 +35,7 @@ std::string as_json(const Results& results) {
   Json list = Json::array();
   for (const auto& [check, finding] : results)
     list.push_back({{"check", check},
-                    {"status", status_words.at(static_cast<std::size_t>(finding.status))},
+                    {"status", word_for(finding.status)},
                     {"message", finding.message},
                     {"remedy", finding.remedy.str()}});
   return list.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -73,20 +69,10 @@ std::string as_text(const Results& results, bool colour) {
 
 int examine(const Arguments& args) {
   Context context{config::load_config(config_path(args))};
-  std::vector<Check> checks = driver_checks();
-  for (const auto& group : {cdi_checks(), config_checks(), engine_checks()}) append(checks, group);
+  std::vector<Check> checks = every_check();
   if (args.has("bundle"))
     checks.push_back({"bundle", std::bind_front(check_bundle, args.value("bundle"))});
-
-  Results results;
-  for (const auto& [name, run] : checks) {
-    // One check that fails hides no other.
-    try {
-      for (Finding& finding : run(context)) results.push_back({name, std::move(finding)});
-    } catch (const Error& error) {
-      results.push_back({name, finding_of(error)});
-    }
-  }
+  const Results results = run_checks(checks, context);
 
   const bool colour = ::isatty(STDOUT_FILENO) == 1 && environment_variable("NO_COLOR").empty() &&
                       environment_variable("TERM") != "dumb";

@@ -1,9 +1,12 @@
 // config.toml, and whether its settings can work on this node.
+#include <sys/statvfs.h>
 
 #include "common/files.hpp"
+#include "common/json.hpp"
 #include "common/paths.hpp"
 #include "common/process.hpp"
 #include "ctk/doctor/check.hpp"
+#include "driver/exclusion.hpp"
 #include "planner/nvidia.hpp"
 #include "survey/kubelet.hpp"
 
@@ -12,6 +15,11 @@ namespace {
 
 // Edits the file that has the last word on the key, which may be a drop-in.
 ShellLine set_command(const Context& context, std::string_view key, std::string_view value) {
+  if (config::is_installers(context.loaded.path)) {
+    const bool is_word = value == "true" || value == "false";
+    return advice(fmt::format("set {} = {} in the installer's NVSHIM_CONFIG", key,
+                              is_word ? std::string{value} : json_string(value)));
+  }
   const auto setter = context.loaded.file_that_sets.find(std::string{key});
   const std::string& file =
       setter == context.loaded.file_that_sets.end() ? context.loaded.path : setter->second;
@@ -25,7 +33,7 @@ Findings check_keys(Context& context) {
   for (const std::string& warning : context.loaded.warnings)
     findings.push_back(
         {Status::warning, warning,
-         advice("correct that line; `nvidia-ctk config default` shows every key in its place")});
+         advice("correct that line; `nvidia-ctk config default` shows each key of config.toml")});
   return or_ok(findings, exists(context.loaded.path)
                              ? "every key is known and in its place"
                              : printable(context.loaded.path) + " is absent, which is allowed");
@@ -96,7 +104,8 @@ Findings check_management(Context& context) {
          "neither an unprivileged pod's variable nor its mounts are accepted, so only the device "
          "plugin's CDI strategies give it a GPU",
          set_command(context, "accept-nvidia-visible-devices-as-volume-mounts", "true")});
-  if (!config.require_kubelet_allocation && (accepts_either || !config.annotation_prefixes.empty()))
+  if (config.require_kubelet_allocation != config::AllocationRule::enforced &&
+      (accepts_either || !config.annotation_prefixes.empty()))
     findings.push_back({Status::warning,
                         fmt::format("any pod can take every GPU, {}",
                                     config.accept_envvar_when_unprivileged
@@ -123,7 +132,8 @@ Findings check_hook_program(Context& context) {
 
 Findings check_checkpoint(Context& context) {
   const config::Config& config = context.config();
-  if (!config.require_kubelet_allocation) return skipped("require-kubelet-allocation is off");
+  if (config.require_kubelet_allocation == config::AllocationRule::off)
+    return skipped("require-kubelet-allocation is off");
   if (!exists(config.kubelet_checkpoint))
     return {
         {Status::warning,
@@ -131,6 +141,35 @@ Findings check_checkpoint(Context& context) {
          advice("start the device plugin, or correct nvshim.kubelet-checkpoint")}};
   survey::read_allocation(config.kubelet_checkpoint, {"any", "any"});
   return ok("the kubelet's checkpoint can be read");
+}
+
+Findings check_excluded(Context& context) {
+  const Strings& ids = context.config().exclude_gpus;
+  if (ids.empty()) return skipped("exclude-gpus is empty");
+  if (!context.host) return skipped("there is no usable driver to ask");
+  Strings found;
+  for (const driver::ExcludedGpu& excluded : driver::find_excluded_gpus(
+           ids, context.options, context.kernel, [&]() -> driver::Host& { return *context.host; }))
+    found.push_back(fmt::format("GPU {} ({})", excluded.index, excluded.gpu.uuid));
+  return ok(found.empty() ? "exclude-gpus lists no GPU of this node" : "excluded: " + join(found));
+}
+
+Findings check_audit_log(Context& context) {
+  const std::string& path = context.config().audit_log;
+  if (path.empty()) return skipped("audit-log is not set");
+  // From the installer's pod the node is read-only, so this cannot try to write.
+  std::string nearest = path;
+  while (!exists(nearest)) nearest = parent_path(nearest);
+  struct statvfs disk {};
+  const bool is_full =
+      ::statvfs(nearest.c_str(), &disk) == 0 && disk.f_blocks > 0 && disk.f_bfree == 0;
+  if (!is_full && is_folder(nearest) != (nearest == path))
+    return ok("decisions go to " + printable(path));
+  return {{Status::warning,
+           fmt::format("{} cannot be written, so containers start without an audit line: {}",
+                       printable(path),
+                       is_full ? "its disk is full" : printable(nearest) + " is in the way"),
+           advice("make room for it, or correct nvshim.audit-log")}};
 }
 
 Findings check_no_cgroups(Context& context) {
@@ -151,6 +190,8 @@ std::vector<Check> config_checks() {
           {"config.management", check_management},
           {"config.hook", check_hook_program},
           {"config.kubelet", check_checkpoint},
+          {"config.exclude-gpus", check_excluded},
+          {"config.audit-log", check_audit_log},
           {"config.no-cgroups", check_no_cgroups}};
 }
 

@@ -147,7 +147,9 @@ Findings check_gpus(Context& context) {
     return skipped("asking NVML would create the missing nodes");
 
   // The cache would hide a GPU that has failed since.
-  const driver::NvmlReport& report = context.host->live_nvml();
+  const driver::NvmlReport& report = context.trusts_saved_nvml && context.host->has_cached_nvml()
+                                         ? context.host->nvml()
+                                         : context.host->live_nvml();
   if (report.gpus.empty())
     return {
         {Status::error, "the driver has no GPU", advice("dmesg says why the module took none")}};

@@ -85,6 +85,19 @@ oci::Spec read_bundle(const oci::State& state) {
   return {read_file(path, max_document_size), path};
 }
 
+// Until a container changes its root, its /proc is the host's. Its first process is our eldest
+// ancestor in its mount namespace. If that is the host's first, no container has started us.
+std::optional<Process> first_process(pid_t pid) {
+  if (pid != 0) return living_process(std::to_string(pid));
+  const struct stat own_namespace = stat_of("/proc/self/ns/mnt");
+  std::optional<Process> eldest = living_process("self");
+  if (eldest) eldest = living_process(std::to_string(eldest->parent));
+  while (eldest &&
+         is_same_file(stat_of(fmt::format("/proc/{}/ns/mnt", eldest->parent)), own_namespace))
+    eldest = living_process(std::to_string(eldest->parent));
+  return eldest && eldest->parent != 0 ? eldest : std::nullopt;
+}
+
 void enter_mount_namespace(pid_t pid) {
   const Fd mounts = open_namespace(pid, "mnt");
   if (is_same_file(stat_of(mounts), stat_of("/proc/self/ns/mnt")))

@@ -3,6 +3,7 @@
 
 #include "common/commands.hpp"
 #include "common/confined_root.hpp"
+#include "common/process.hpp"
 #include "oci-spec/spec.hpp"
 #include "oci-spec/state.hpp"
 
@@ -16,6 +17,9 @@ int run_as_hook(const commands::Command& program, int argc, char** argv, int sta
 // Reads `path`, or stdin if that is empty or "-".
 oci::State read_state(const std::string& path = "");
 oci::Spec read_bundle(const oci::State& state);
+
+// Returns the container's first process, which is `pid` unless that is 0 and we descend from it.
+std::optional<Process> first_process(pid_t pid);
 
 // Joins the mount namespace of `pid`, and its user namespace if we have no rights otherwise.
 // From here on, new files belong to the container's root.

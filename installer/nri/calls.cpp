@@ -3,6 +3,7 @@
 
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/paths.hpp"
 #include "common/versions.hpp"
 #include "installer/nri/plugin.hpp"
 #include "planner/nvidia.hpp"
@@ -11,6 +12,7 @@ namespace nvshim::nri {
 namespace {
 
 constexpr std::string_view plugin_service = "nri.pkg.api.v1alpha1.Plugin";
+constexpr std::string_view annotation_prefix = "nvidia.cdi.k8s.io";
 // This keeps the reply far below a frame's limit. Kubernetes allows 256 KiB of annotations in all.
 constexpr std::size_t max_adjustment_size = mebibyte;
 
@@ -43,21 +45,69 @@ std::string configure(std::string_view request) {
   return encode_number(2, create_container_event);
 }
 
-NewContainer decode_create_container(std::string_view bytes) {
-  const std::string pod = text_field(bytes, 1);
-  NewContainer container{.name = text_field(text_field(bytes, 2), 3),
+NewContainer decode_pod(std::string_view pod, std::string container_name) {
+  NewContainer container{.name = std::move(container_name),
                          .pod = text_field(pod, 2),
                          .pod_namespace = text_field(pod, 4)};
   for (const std::string_view entry : repeated_field(pod, 6))
-    container.pod_annotations[text_field(entry, 1)] = text_field(entry, 2);
+    if (std::string key = text_field(entry, 1); key.starts_with(annotation_prefix))
+      container.pod_annotations[std::move(key)] = text_field(entry, 2);
   return container;
+}
+
+std::string describe(const NewContainer& container) {
+  return fmt::format("container {} of pod {}/{}", printable(container.name),
+                     printable(container.pod_namespace), printable(container.pod));
+}
+
+// A privileged container has every node, so only the driver's files show that it was given a GPU.
+bool runs_without_driver(std::string_view container) {
+  constexpr int created = 1, running = 3;
+  const int state = number_field(container, 4);
+  return state >= created && state <= running &&
+         std::ranges::none_of(repeated_field(container, 9), [](std::string_view mount) {
+           return planner::is_driver_library(base_name(text_field(mount, 1)));
+         });
+}
+
+void report_missed(const Backlog& backlog, const Settings& settings) {
+  for (const auto& [pod_id, name] : backlog.containers) {
+    const auto pod = backlog.pods.find(pod_id);
+    if (pod == backlog.pods.end()) continue;
+    NewContainer container = pod->second;
+    container.name = name;
+    const Strings devices = requested_devices(container);
+    if (devices.empty() || !forbidden_devices(devices, container.pod_namespace, settings).empty())
+      continue;
+    // Nothing shows whether another vendor's device, or an IMEX channel, is there.
+    const bool is_certain = std::ranges::any_of(devices, [](const std::string& device) {
+      const std::string kind = device.substr(0, device.find('='));
+      return planner::is_nvidia_kind(kind) && kind.ends_with("/gpu");
+    });
+    log::warning(fmt::format(
+        "{} asked for {} while the plugin was away{}; delete the pod to have it made again",
+        describe(container), listed(devices),
+        is_certain ? ", and runs without them" : ", unless it started before that"));
+  }
+}
+
+// A long list comes in parts, and each reply must repeat whether more follow.
+std::string synchronize(std::string_view request, const Settings& settings, Backlog& backlog) {
+  for (const std::string_view pod : repeated_field(request, 1))
+    if (NewContainer decoded = decode_pod(pod, ""); !decoded.pod_annotations.empty())
+      backlog.pods[text_field(pod, 1)] = std::move(decoded);
+  for (const std::string_view container : repeated_field(request, 2))
+    if (runs_without_driver(container))
+      backlog.containers.emplace_back(text_field(container, 2), text_field(container, 3));
+  const int more = number_field(request, 3);
+  if (more == 0) report_missed(std::exchange(backlog, {}), settings);
+  return encode_number(2, more);
 }
 
 std::string create_container(const NewContainer& container, const Settings& settings) {
   const Strings devices = requested_devices(container);
   if (devices.empty()) return {};
-  const std::string who = fmt::format("container {} of pod {}/{}", printable(container.name),
-                                      printable(container.pod_namespace), printable(container.pod));
+  const std::string who = describe(container);
   const Strings forbidden = forbidden_devices(devices, container.pod_namespace, settings);
   if (!forbidden.empty()) {
     log::warning(fmt::format(
@@ -77,14 +127,15 @@ std::string create_container(const NewContainer& container, const Settings& sett
 
 }  // namespace
 
-Response answer(std::string_view request, const Settings& settings) try {
+Response answer(std::string_view request, const Settings& settings, Backlog& backlog) try {
   const auto [service, method, payload] = decode_request(request);
   if (service == plugin_service) {
     if (method == "Configure") return {.payload = configure(payload)};
-    // A long list of pods comes in parts, and each reply must repeat whether more follow.
-    if (method == "Synchronize") return {.payload = encode_number(2, number_field(payload, 3))};
+    if (method == "Synchronize") return {.payload = synchronize(payload, settings, backlog)};
     if (method == "CreateContainer")
-      return {.payload = create_container(decode_create_container(payload), settings)};
+      return {
+          .payload = create_container(
+              decode_pod(text_field(payload, 1), text_field(text_field(payload, 2), 3)), settings)};
     if (method == "Shutdown" || method == "StateChange") return {};
   }
   return {.status = Status::unimplemented,
@@ -95,7 +146,7 @@ Response answer(std::string_view request, const Settings& settings) try {
 }
 
 Strings requested_devices(const NewContainer& container) {
-  const std::string prefix = "nvidia.cdi.k8s.io";
+  const std::string prefix{annotation_prefix};
   for (const std::string& key : {prefix + "/container." + container.name, prefix + "/pod", prefix})
     if (const auto it = container.pod_annotations.find(key); it != container.pod_annotations.end())
       return without_repeats(split_list(it->second));

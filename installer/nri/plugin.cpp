@@ -89,9 +89,11 @@ struct Connection {
   }
 };
 
-// Returns when stopped and throws when the connection ends. Sets `registered` on the way.
-void serve_connection(const Settings& settings, const Fd& stop, bool& registered) {
+// Returns when stopped and throws when the connection ends.
+void serve_connection(const Settings& settings, const Fd& stop,
+                      const std::function<void()>& on_registered) {
   Connection connection{dial(settings.socket), stop};
+  Backlog backlog;
   const Request registration{
       .service = "nri.pkg.api.v1alpha1.Runtime",
       .method = "RegisterPlugin",
@@ -104,12 +106,12 @@ void serve_connection(const Settings& settings, const Fd& stop, bool& registered
       if (frame.channel == Channel::plugin && frame.type == FrameType::request) {
         connection.send({.stream = frame.stream,
                          .type = FrameType::response,
-                         .body = encode_response(answer(frame.body, settings))});
+                         .body = encode_response(answer(frame.body, settings, backlog))});
       } else if (frame.channel == Channel::runtime && frame.type == FrameType::response) {
         if (const Response response = decode_response(frame.body); response.status != Status::ok)
           throw Error{"the engine refused the plugin: " + printable(response.message),
                       Remedy{"check NRI_PLUGIN_INDEX, and see the engine's log"}};
-        registered = true;
+        on_registered();
         deadline = never;
         log::info(fmt::format("registered the NRI plugin {}-{}", settings.index,
                               printable(settings.name)));
@@ -120,14 +122,18 @@ void serve_connection(const Settings& settings, const Fd& stop, bool& registered
 
 }  // namespace
 
-void serve(const Settings& settings, const Fd& stop) {
+void serve(const Settings& settings, const Fd& stop, const std::function<void(bool)>& on_change) {
   bool first = true;
   std::string last_failure;
   do {
     bool registered = false;
     try {
-      serve_connection(settings, stop, registered);
+      serve_connection(settings, stop, [&] {
+        registered = true;
+        on_change(true);
+      });
     } catch (Error& error) {
+      on_change(false);
       error.add_context("NRI socket {}", printable(settings.socket));
       if (first && !registered) {
         error.suggest("check that the engine is running with NRI enabled, and check NRI_SOCKET");

@@ -2,6 +2,7 @@
 // plugin.cpp keeps the connection, and calls.cpp answers what comes over it.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "common/fd.hpp"
@@ -21,12 +22,19 @@ struct NewContainer {
   std::map<std::string, std::string> pod_annotations;
 };
 
+// What the engine has said so far of the containers that ran before we connected.
+struct Backlog {
+  std::map<std::string, NewContainer> pods;  // The key is the pod's id, and they have no `name`.
+  std::vector<std::pair<std::string, std::string>> containers;  // Each is a pod's id and a name.
+};
+
 // Returns when `stop` becomes readable, without reading it. Throws if the first connection or
-// registration fails; after that it redials every 2 seconds.
-void serve(const Settings& settings, const Fd& stop);
+// registration fails; after that it redials every 2 seconds. `on_change` is told whether the engine
+// has the plugin.
+void serve(const Settings& settings, const Fd& stop, const std::function<void(bool)>& on_change);
 
 // A call that cannot be read gets an error status, which fails at most its own container.
-Response answer(std::string_view request, const Settings& settings);
+Response answer(std::string_view request, const Settings& settings, Backlog& backlog);
 // The most specific annotation that is present counts, even an empty one.
 Strings requested_devices(const NewContainer& container);
 // Returns those of `devices` that a pod in that namespace may not have.

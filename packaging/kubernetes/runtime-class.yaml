@@ -1,6 +1,8 @@
-# Pods with `runtimeClassName: nvidia` run under the handler that `nvidia-ctk runtime configure` adds.
+---
+# Pods that give this name as their runtimeClassName run under our handler.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
-  name: nvidia
-handler: nvidia
+  name: "nvidia"
+handler: "nvidia"
+

@@ -84,6 +84,7 @@ gets_gpu_1() { run pod_runs "$1" gpu-access "$(cri_env NVIDIA_VISIBLE_DEVICES=1)
     use_mode $mode
     gets_gpu_1 $mode
   done
+  equals "$(nvidia-ctk ps --json | jq -r '.[] | .namespace + "/" + .pod' | xargs)" "default/jit-cdi default/legacy"
   HANDLER='' run pod_runs plain gpu-access "$(cri_env NVIDIA_VISIBLE_DEVICES=1)"
   prints "$NO_GPU"
 }
@@ -94,7 +95,11 @@ gets_gpu_1() { run pod_runs "$1" gpu-access "$(cri_env NVIDIA_VISIBLE_DEVICES=1)
   RUNTIME=crio RUNTIME_RESTART_MODE=none RUNTIME_CONFIG_SOURCE=file NVIDIA_DRIVER_ROOT=/ nvidia-toolkit >/run/installer.log 2>&1 3>&- &
   installer=$!
   eventually grep -q 'installed in' /run/installer.log
+  is_ready() { RUNTIME=crio NVIDIA_DRIVER_ROOT=/ nvidia-toolkit --ready; }
+  run is_ready
+  fails_with "crio lacks the runtime nvidia"
   restart_crio
+  is_ready
   are_alive "$before"
   named=$(start_pod named)
   kill $installer

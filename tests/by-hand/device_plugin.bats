@@ -53,6 +53,25 @@ has_registered() {
   has_its_allocation worker 2
 }
 
+@test "by the commands of docs/kubernetes.md, the stock plugin keeps its GPUs under the allocation rule" {
+  start_labelled_cluster
+  load_installer_image
+  kubectl label node/node nvidia.com/gpu.present=true
+  vendor_rootfs /run/plugin "$DEVICE_PLUGIN"
+  load_image /run/plugin localhost/device-plugin:1
+  install_chart nvshim "$MANIFESTS/../helm/nvshim" \
+    --set-file config=<(printf '[nvshim]\nrequire-kubelet-allocation = true\nkubelet-exempt-namespaces = ["plugin"]\n')
+  kubectl rollout status --namespace nvshim --timeout "${PATIENCE}s" daemonset/nvshim-installer
+  for strategy in envvar cdi-cri; do
+    install_plugin $strategy --set cdi.nvidiaHookPath=/usr/local/nvidia/toolkit/nvidia-cdi-hook
+    passes_test_pod
+  done
+  install_plugin envvar
+  start_pod greedy 1 'variable("all")'
+  has_its_allocation greedy 1
+  offers_gpus 4
+}
+
 @test "with require-kubelet-allocation, a privileged plugin works and pods keep to what it allocates" {
   install_on_node
   configure 'nvshim.require-kubelet-allocation = true'

@@ -82,10 +82,13 @@ cri() {
 # pod with no runtime class.
 start_pod() {
   local linux="linux { security_context { namespace_options { network: NODE ${NAMESPACES:-} } ${3:-} } }"
-  local config="metadata { name: '$1' uid: '$1' namespace: '${POD_NAMESPACE:-default}' } $linux ${POD_CONFIG:-}" pod container
+  local config="metadata { name: '$1' uid: '$1' namespace: '${POD_NAMESPACE:-default}' } $linux ${POD_CONFIG:-}" pod container labels
+  # These are among the labels of newContainerLabels in the kubelet's kuberuntime/labels.go.
+  labels=$(printf "labels { key: 'io.kubernetes.%s' value: '%s' } " pod.name "$1" pod.uid "$1" \
+    pod.namespace "${POD_NAMESPACE:-default}" container.name main)
   pod=$(cri RunPodSandbox "runtime_handler: '${HANDLER-nvidia}' config { $config }") || return
   container=$(cri CreateContainer "pod_sandbox_id: '$pod' sandbox_config { $config }
-    config { metadata { name: 'main' } image { image: '$IMAGE' } $linux ${2:-} }") || return
+    config { metadata { name: 'main' } image { image: '$IMAGE' } $labels $linux ${2:-} }") || return
   cri StartContainer "container_id: '$container'" || return
   echo "$container"
 }

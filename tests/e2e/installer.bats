@@ -101,6 +101,78 @@ leave_nvidias_files() {
 
 # on: runc/v1
 
+@test "NVSHIM_CONFIG is checked before anything changes, overrides the node's files, and is named by remedies" {
+  for text in 'mode = "cdi"' '[nvshim' 'nvshim.exclude-gpus = ["first"]' 'nvshim.exclude-gpu = [0]' \
+    'nvidia-container-runtime.runtimes = ["/missing"]'; do
+    NVSHIM_CONFIG=$text run once
+    fails_with NVSHIM_CONFIG
+    [[ ! -e $TOOLKIT ]]
+  done
+  export RUNTIME_RESTART_MODE=none
+  NVSHIM_CONFIG=$'[nvshim]\nexclude-gpus = [0]' once
+  echo 'nvshim.exclude-gpus = []' >"$TOOLKIT/.config/nvidia-container-runtime/config.toml.d/site.toml"
+  run "$TOOLKIT/nvidia-ctk" explain --env "NVIDIA_VISIBLE_DEVICES=$(gpu_uuid 0)"
+  fails_with "make that change in the installer's NVSHIM_CONFIG"
+  run "$TOOLKIT/nvidia-ctk" doctor
+  has "$output" "# set nvshim.require-kubelet-allocation = true in the installer's NVSHIM_CONFIG"
+  lacks "$output" --in-place
+
+  once
+  "$TOOLKIT/nvidia-ctk" explain --env "NVIDIA_VISIBLE_DEVICES=$(gpu_uuid 0)"
+}
+
+@test "with NVSHIM_KEEP_ON_EXIT, a new installer restarts nothing, and --uninstall restores the engine" {
+  export NVSHIM_KEEP_ON_EXIT=true
+  supervise
+  start_installer
+  stop_installer
+  NVSHIM_CONFIG='nvshim.exclude-gpus = [0]' start_installer
+  equals "$(engine_starts)" 2
+  NVSHIM_CONFIG='[bad' /opt/image/nvidia-toolkit --uninstall 3>&- &
+  uninstaller=$!
+  stop_installer
+  wait $uninstaller
+  equals "$(engine_files) $(engine_starts)" "$ORIGINAL 3"
+  equals "$(ls /var/run/cdi)" ""
+}
+
+@test "--ready holds only while an installer has finished and the engine runs with our handler" {
+  is_ready() { run /opt/image/nvidia-toolkit --ready; }
+  export RUNTIME_RESTART_MODE=none NVSHIM_KEEP_ON_EXIT=true
+  containerd >/run/containerd.log 2>&1 3>&- &
+  engine=$!
+  eventually cri Version ''
+  start_installer
+  is_ready
+  fails_with "containerd lacks the runtime nvidia"
+  kill $engine && wait $engine
+  is_ready
+  fails_with "containerd does not answer"
+  supervise
+  is_ready
+  prints ""
+  kill -KILL "$INSTALLER" && wait "$INSTALLER" || true
+  is_ready
+  fails_with "no running installer has finished"
+}
+
+@test "metrics are served only on the port that is named, to a scraper among silent clients" {
+  export RUNTIME_RESTART_MODE=none
+  start_installer
+  equals "$(ss --no-header --listening --tcp)" ""
+  stop_installer
+  NVSHIM_METRICS_PORT=70000 run /opt/image/nvidia-toolkit
+  fails_with "NVSHIM_METRICS_PORT is 70000"
+
+  NVSHIM_METRICS_PORT=9835 start_installer
+  for _ in {1..80}; do exec {silent}<>/dev/tcp/127.0.0.1/9835; done
+  has "$(curl --silent --noproxy '*' --max-time 8 http://127.0.0.1:9835/metrics)" 'nvshim_gpu_holders{gpu="3"'
+  equals "$(curl --silent --noproxy '*' --output /dev/null --write-out '%{http_code}' http://127.0.0.1:9835/etc/passwd)" 404
+  exec {silent}>&-
+  stop_installer
+  eventually bash -c '[[ ! $(ss --no-header --listening --tcp) ]]'
+}
+
 # bats test_tags=quick
 @test "a reinstall replaces programs in use, keeps config.toml.d, follows the driver and restarts nothing" {
   supervise

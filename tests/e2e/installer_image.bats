@@ -83,6 +83,10 @@ use_driver_container() {
   passes_validation
   run -0 podman exec installer nvshim-nvml-probe "/driver-root$LIBDIR/libnvidia-ml.so.1"
   has "$output" "$(gpu_uuid 3)"
+  # Only the node has containerd's files, and the driver at that path.
+  run -0 podman exec installer nvidia-ctk doctor
+  has "$output" "containerd has the handler nvidia"
+  has "$output" "driver files match the module"
   stops_cleanly
 }
 
@@ -106,9 +110,9 @@ use_driver_container() {
 
 @test "with the standalone DaemonSet's mounts and variables" {
   manifest=$PACKAGING/kubernetes/installer.yaml
-  has "$(<"$manifest")" "image: registry.example/${INSTALLER_IMAGE#localhost/}"
+  has "$(<"$manifest")" "image: \"registry.example/${INSTALLER_IMAGE#localhost/}\""
   has "$(<"$PACKAGING/kubernetes/cluster-policy.yaml")" "version: \"${INSTALLER_IMAGE##*:}\""
-  mapfile -t variables < <(sed -n 's/.*{name: \(.*\), value: "\?\([^"]*\)"\?}/--env=\1=\2/p' "$manifest")
+  mapfile -t variables < <(sed -n '/KEEP_ON_EXIT/d; s/.*{name: "\(.*\)", value: "\(.*\)"}/--env=\1=\2/p' "$manifest")
   rmdir /etc/containerd/conf.d
   start_installer 'exec nvidia-ctk-installer' "${variables[@]}" \
     --volume /etc/containerd:/etc/containerd --volume /run/containerd:/run/containerd

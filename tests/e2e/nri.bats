@@ -66,6 +66,25 @@ annotated_pod() {
   equals "$(engine_stamps)" "$original"
 }
 
+@test "the plugin is ready only while connected, and names the containers that it has missed" {
+  start_engine
+  start_plugin
+  eventually nvidia-ctk-installer --ready
+  annotated_pod operator nvidia.com/gpu=1
+  stop_plugin
+  annotated_pod operator nvidia.com/gpu=0
+  annotated_pod default nvidia.com/gpu=0
+  annotated_pod operator ''
+  start_plugin
+  eventually grep -q away /run/installer.log
+  has "$(grep away /run/installer.log)" "container main of pod operator/pod2 asked for "
+  equals "$(grep -c away /run/installer.log)" 1
+  stop_engine
+  eventually grep -q redialling /run/installer.log
+  run nvidia-ctk-installer --ready
+  fails_with "is connected"
+}
+
 @test "only the listed namespaces get NVIDIA devices" {
   start_engine
   NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES='monitoring, tools' start_plugin

@@ -19,7 +19,8 @@ std::optional<std::vector<Frame>> read_frames(std::string_view bytes, std::size_
 
 void check_message(std::string_view body) {
   is_refused([&] { decode_response(body); });
-  const Response sent = answer(body, {.namespaces = {"operator"}});
+  Backlog backlog;
+  const Response sent = answer(body, {.namespaces = {"operator"}}, backlog);
   const Response received = decode_response(encode_response(sent));
   expect(received.status == sent.status && received.message == sent.message &&
              received.payload == sent.payload,

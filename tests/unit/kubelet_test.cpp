@@ -82,11 +82,12 @@ TEST_CASE("requests are narrowed to the allocation, whatever they call the GPU")
       spec += fmt::format("    - {{path: /dev/nvidia{}, type: c, major: 195}}\n", node);
   }
   folder.write("gpu.yaml", spec);
-  const config::LoadedConfig loaded{.config = {.accept_volume_mounts = true,
-                                               .mode = config::Mode::cdi,
-                                               .spec_dirs = {folder.path()},
-                                               .require_kubelet_allocation = true,
-                                               .kubelet_checkpoint = folder / "checkpoint"}};
+  const config::LoadedConfig loaded{
+      .config = {.accept_volume_mounts = true,
+                 .mode = config::Mode::cdi,
+                 .spec_dirs = {folder.path()},
+                 .require_kubelet_allocation = config::AllocationRule::enforced,
+                 .kubelet_checkpoint = folder / "checkpoint"}};
   const auto granted = [&](const planner::Container& container) {
     std::string nodes;
     for (const auto& node : dry_run(container, loaded).plan.edits.device_nodes)

@@ -48,8 +48,8 @@ std::string failure_after(const std::string& bytes,
   REQUIRE(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
   REQUIRE(::listen(listener.get(), 1) == 0);
   const Fd stop{::eventfd(0, EFD_CLOEXEC)};
-  auto failure =
-      std::async(std::launch::async, [&] { return error_of([&] { serve(settings, stop); }); });
+  auto failure = std::async(std::launch::async,
+                            [&] { return error_of([&] { serve(settings, stop, [](bool) {}); }); });
   const Fd peer{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
   write_all(peer.get(), bytes, "the plugin");
   ::shutdown(peer.get(), SHUT_WR);
@@ -112,6 +112,11 @@ TEST_CASE("NRI: NVIDIA's kinds are for the listed namespaces") {
   }
 }
 
+static Response first_answer(std::string_view request, const nri::Settings& settings) {
+  Backlog backlog;
+  return answer(request, settings, backlog);
+}
+
 TEST_CASE("NRI: each call gets its reply") {
   struct Case {
     std::string why, request, reply;
@@ -127,11 +132,11 @@ TEST_CASE("NRI: each call gets its reply") {
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
-    const Response response = answer(c.request, {.namespaces = {"operator"}});
+    const Response response = first_answer(c.request, {.namespaces = {"operator"}});
     CHECK(response.status == Status::ok);
     CHECK(response.payload == c.reply);
   }
-  CHECK(answer(call("Unheard", ""), {}).status == Status::unimplemented);
+  CHECK(first_answer(call("Unheard", ""), {}).status == Status::unimplemented);
 }
 
 TEST_CASE("NRI: a corrupt message gets an error status") {
@@ -139,14 +144,14 @@ TEST_CASE("NRI: a corrupt message gets an error status") {
   for (const std::string& bytes : {"\x0a\x05x"s, "\x08\x01"s, "\x02\x00"s, "\x0f"s,
                                    repeat("\xff", 12), "\x0a\xff\xff\xff\xff\x0f"s}) {
     CAPTURE(printable(bytes));
-    check_has(answer(bytes, {}).message, "corrupt NRI message");
-    CHECK(answer(call("CreateContainer", bytes), {}).status == Status::invalid_argument);
+    check_has(first_answer(bytes, {}).message, "corrupt NRI message");
+    CHECK(first_answer(call("CreateContainer", bytes), {}).status == Status::invalid_argument);
   }
   const std::string whole = create_call("default", "a/b=0");
   for (std::size_t at = 0; at < whole.size(); ++at) {
-    CHECK(answer(whole.substr(0, at), {}).payload.empty());
+    CHECK(first_answer(whole.substr(0, at), {}).payload.empty());
     for (const char byte : {'\0', '\x7f', '\xff'})
-      CHECK_NOTHROW(answer(std::string{whole}.replace(at, 1, 1, byte), {}));
+      CHECK_NOTHROW(first_answer(std::string{whole}.replace(at, 1, 1, byte), {}));
   }
 }
 
@@ -187,7 +192,8 @@ TEST_CASE("NRI: a failure is fatal only before the first registration") {
             "refused the plugin: \"invalid index\"");
   CHECK(failure_after(mux(1, ttrpc(1, 1, call("Configure", ""))) + mux(2, ttrpc(1, 2, "")),
                       std::chrono::seconds{1}) == "(no error)");
-  check_has(error_of([] { serve({.socket = repeat("/x", 60)}, Fd{}); }), "correct NRI_SOCKET");
+  check_has(error_of([] { serve({.socket = repeat("/x", 60)}, Fd{}, [](bool) {}); }),
+            "correct NRI_SOCKET");
 }
 
 // An engine injects them once it calls WithCDIDeviceInjector. That call is in containerd v1.7.30

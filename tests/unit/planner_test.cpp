@@ -6,6 +6,7 @@
 
 #include "common/child.hpp"
 #include "hook/cdi_hooks.hpp"
+#include "planner/allocation.hpp"
 #include "planner/prestart_entry.hpp"
 #include "tests/unit/containers.hpp"
 #include "tests/unit/support.hpp"
@@ -108,6 +109,7 @@ TEST_CASE_FIXTURE(TwoGpus,
 TEST_CASE_FIXTURE(TwoGpus, "a request that is denied anyway fails nothing") {
   asks({visible("0,7,1")});
   kubelet_allocates_gpu_1();
+  ask.imex_channels.value = {3};
   survey.driver->imex_nodes.fault = Error{"no such channel"};
   CHECK(host_nodes() == "nvidiactl nvidia-uvm nvidia6");
   const Notes notes = grant().notes;
@@ -168,8 +170,8 @@ TEST_CASE_FIXTURE(TwoGpus,
   surveys(ask_for_grant(cut(variable, "=")->second));
   CHECK(ask.imex_channels.value == std::vector<unsigned>{3});
   survey.driver->imex_nodes.value = {of_runtime.host_nodes.back()};
-  config.require_kubelet_allocation = true;
-  CHECK_FALSE(is_held_to_allocation(ask, config));
+  config.require_kubelet_allocation = config::AllocationRule::enforced;
+  CHECK(exemption_of(ask, config));
   CHECK(plan().host_nodes == of_runtime.host_nodes);
   CHECK(plan().operations.size() == of_runtime.operations.size());
   CHECK(plan().edits.empty());
@@ -257,7 +259,8 @@ TEST_CASE_FIXTURE(TwoGpus, "ask, grant and plan make no system call") {
 
 TEST_CASE("a container that asks for no GPU reads nothing of the host") {
   const config::LoadedConfig loaded{
-      .config = {.forward_without_driver = true, .require_kubelet_allocation = true}};
+      .config = {.forward_without_driver = true,
+                 .require_kubelet_allocation = config::AllocationRule::enforced}};
   CHECK(run_in_child("surveying", std::chrono::seconds{30}, [&] {
           forbid_system_calls();
           for (const Container& container : {Container{}, Container{visible("void")}})

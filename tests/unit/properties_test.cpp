@@ -201,12 +201,13 @@ TEST_CASE("property: no request yields a GPU that was not asked for, or not allo
   for (unsigned seed = 0; seed < 400; ++seed) {
     CAPTURE(seed);
     Random random{seed};
-    const config::Config config{.accept_envvar_when_unprivileged = random.coin(),
-                                .accept_volume_mounts = random.coin(),
-                                .mode = config::Mode::cdi,
-                                .spec_dirs = {folder / "cdi"},
-                                .require_kubelet_allocation = random.below(3) == 0,
-                                .kubelet_checkpoint = checkpoint};
+    const config::Config config{
+        .accept_envvar_when_unprivileged = random.coin(),
+        .accept_volume_mounts = random.coin(),
+        .mode = config::Mode::cdi,
+        .spec_dirs = {folder / "cdi"},
+        .require_kubelet_allocation = static_cast<config::AllocationRule>(random.below(3)),
+        .kubelet_checkpoint = checkpoint};
     const Asking asking{random.coin() ? random_ids(random) : Strings{}, random_ids(random),
                         random_ids(random), random.below(4) == 0};
     planner::Container container = asking.container();
@@ -215,7 +216,7 @@ TEST_CASE("property: no request yields a GPU that was not asked for, or not allo
 
     const Minors given = gpus_given(container, config);
     CHECK(std::ranges::includes(gpus_named(asking.ids_that_count(config)), given));
-    if (config.require_kubelet_allocation && !asking.privileged)
+    if (config.require_kubelet_allocation == config::AllocationRule::enforced && !asking.privileged)
       CHECK(std::ranges::includes(gpus_named({"GPU-aa", "GPU-aaaa"}), given));
     outcomes.insert(given);
   }

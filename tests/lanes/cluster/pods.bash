@@ -111,7 +111,5 @@ apply_installer() {
   load_installer_image
   kubectl apply --filename "$MANIFESTS/installer.yaml"
   kubectl label node/node nvidia.com/gpu.present=true
-  patiently has_installed
+  patiently kubectl wait --namespace nvshim --for 'jsonpath={.status.numberReady}=1' daemonset/nvshim-installer
 }
-
-has_installed() { grep -q 'installed in' /var/log/pods/nvshim_*/installer/0.log; }

@@ -1,0 +1,94 @@
+#include "ctk/explain_given.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "common/commands.hpp"
+#include "planner/prestart_entry.hpp"
+
+namespace nvshim::ctk {
+namespace {
+
+Json report_in_state(const ledger::Entry& entry, const char* state) {
+  Json report = ledger::report_of(entry);
+  report["state"] = state;
+  return report;
+}
+
+}  // namespace
+
+Json given_to_pod(const std::string& pod, const config::Config& config) {
+  const auto names = cut(pod, "/");
+  if (!names || names->first.empty() || names->second.empty())
+    throw commands::UsageError{"--pod is " + printable(pod), Remedy{"write NAMESPACE/NAME"}};
+  const auto is_in_pod = [&](const ledger::Entry& entry) {
+    return entry.account.pod.pod_namespace == names->first &&
+           entry.account.pod.pod_name == names->second;
+  };
+  driver::KernelGpus kernel{driver::options_of(config)};
+  ledger::Census census = ledger::take_census(kernel);
+
+  // The kubelet makes a new container for each attempt, and only the latest counts.
+  std::map<std::string, Json> by_name;
+  for (const ledger::Entry& entry : census.ended)
+    if (is_in_pod(entry))
+      by_name[entry.account.pod.container_name] = report_in_state(entry, "ended");
+  for (ledger::Entry& entry : census.bystanders) {
+    if (!is_in_pod(entry)) continue;
+    entry.account.reason =
+        "no request for a GPU has reached nvshim; the pod needs a limit of nvidia.com/gpu, and "
+        "runtimeClassName: nvidia unless that is the default handler";
+    Json& report = by_name[entry.account.pod.container_name] = report_in_state(entry, "live");
+    report["decision"] = nullptr;
+  }
+  for (const ledger::Entry& entry : census.live)
+    if (is_in_pod(entry))
+      by_name[entry.account.pod.container_name] = report_in_state(entry, "live");
+  if (by_name.empty())
+    throw Error{
+        fmt::format("this node has no container of the pod {}", printable(pod)),
+        Remedy{"run this as root on the pod's node, which `kubectl get pod -o wide` names"}};
+
+  Json reports = Json::array();
+  for (auto& [name, report] : by_name) reports.push_back(std::move(report));
+  return reports;
+}
+
+Json given_to_container(const planner::Container& container, const config::Config& config) {
+  if (!is_injected(container) &&
+      std::ranges::none_of(container.hooks, planner::is_our_prestart_entry))
+    return nullptr;
+  driver::KernelGpus kernel{driver::options_of(config)};
+  const ledger::Census census = ledger::take_census(kernel);
+  const struct stat bundle = stat_of(absolute_path(parent_path(container.spec_path)));
+  Json report;
+  for (const auto& [entries, state] : {std::pair{&census.ended, "ended"}, {&census.live, "live"}})
+    for (const ledger::Entry& entry : *entries)
+      if (!entry.account.gpus.empty() && is_same_file(stat_of(entry.subject.bundle), bundle))
+        report = report_in_state(entry, state);
+  return report;
+}
+
+Strings describe_given(const Json& report) {
+  const auto listed = [&](const char* key) {
+    Strings items = report.value(key, Strings{});
+    for (std::string& item : items) item = printable(item);
+    return join(items);
+  };
+  planner::Requests asked;
+  for (const Json& request : report["requests"])
+    asked.push_back({.id = request["id"], .origin = request["source"]});
+
+  Strings lines;
+  if (!asked.empty()) lines.push_back("asked for " + describe(asked));
+  if (!report["decision"].is_null())
+    lines.push_back(fmt::format("{}{} in mode {}", report["decision"].get<std::string>(),
+                                report.contains("time") ? " at " + report.value("time", "") : "",
+                                report.value("mode", "")));
+  lines.push_back("given " + (report["gpus"].empty() ? "no GPU" : listed("gpus")));
+  if (report.contains("migDevices")) lines.push_back("of which only " + listed("migDevices"));
+  if (report.contains("dropped")) lines.push_back("not allocated: " + listed("dropped"));
+  lines.push_back("because " + report.value("reason", ""));
+  return lines;
+}
+
+}  // namespace nvshim::ctk

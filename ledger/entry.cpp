@@ -1,0 +1,71 @@
+#include "ledger/entry.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace nvshim::ledger {
+
+Json report_of(const Entry& entry) {
+  const planner::Account& account = entry.account;
+  Json report = Json::object();
+  const auto put_if_any = [&](const char* key, const auto& value) {
+    if (!value.empty()) report[key] = value;
+  };
+  put_if_any("time", entry.time);
+  report["container"] = entry.subject.container_id;
+  put_if_any("namespace", account.pod.pod_namespace);
+  put_if_any("pod", account.pod.pod_name);
+  put_if_any("containerName", account.pod.container_name);
+  report["decision"] = planner::verdict_names.at(static_cast<std::size_t>(account.verdict));
+  report["mode"] = account.mode;
+  report["requests"] = Json::array();
+  for (const planner::Request& request : account.asked)
+    report["requests"].push_back({{"id", request.id}, {"source", request.origin}});
+  report["gpus"] = account.gpus;
+  put_if_any("migDevices", account.mig_devices);
+  put_if_any("dropped", account.dropped);
+  report["reason"] = account.reason;
+  return report;
+}
+
+std::string format_entry(const Entry& entry) {
+  const Subject& subject = entry.subject;
+  Json stored = report_of(entry);
+  stored["bundle"] = subject.bundle;
+  stored["pid"] = subject.process.pid;
+  stored["startTime"] = subject.process.start_time;
+  stored["lowLevelRuntime"] = subject.low_level_runtime;
+  stored["stateFolder"] = subject.state_folder;
+  stored["pidFile"] = subject.pid_file;
+  return dump_json(stored);
+}
+
+std::optional<Entry> parse_entry(std::string_view text) try {
+  const Json from = parse_json(text, RepeatedKeys::refuse);
+  const auto* verdict =
+      std::ranges::find(planner::verdict_names, from.at("decision").get<std::string>());
+  if (verdict == planner::verdict_names.end()) return std::nullopt;
+  Entry entry{.subject = {from.at("container"),
+                          from.at("bundle"),
+                          {from.at("pid"), from.at("startTime")},
+                          from.at("lowLevelRuntime"),
+                          from.at("stateFolder"),
+                          from.at("pidFile")},
+              .account = {.verdict = static_cast<planner::Verdict>(verdict -
+                                                                   planner::verdict_names.begin()),
+                          .pod = {.container_name = from.value("containerName", ""),
+                                  .pod_namespace = from.value("namespace", ""),
+                                  .pod_name = from.value("pod", "")},
+                          .gpus = from.at("gpus"),
+                          .mig_devices = from.value("migDevices", Strings{}),
+                          .dropped = from.value("dropped", Strings{}),
+                          .mode = from.at("mode"),
+                          .reason = from.at("reason")},
+              .time = from.at("time")};
+  for (const Json& request : from.at("requests"))
+    entry.account.asked.push_back({.id = request.at("id"), .origin = request.at("source")});
+  return entry;
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+}  // namespace nvshim::ledger

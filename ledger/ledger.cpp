@@ -1,0 +1,194 @@
+#include "ledger/ledger.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <atomic>
+
+#include "common/log.hpp"
+#include "driver/records.hpp"
+#include "ledger/audit_log.hpp"
+
+namespace nvshim::ledger {
+namespace {
+
+constexpr const char* entry_folder = "containers";
+constexpr const char* tally_file = "decisions";
+constexpr std::int64_t fewest_starts_between_sweeps = 16;
+// A refused container never lives, and its pod's owner wants to know why all the same.
+constexpr std::size_t most_ended_pod_containers = 128;
+
+// Every start maps this file, so that counting takes no lock that a stopped process could hold.
+struct Tally {
+  DecisionCounts decisions;
+  std::int64_t starts_since_sweep;
+  std::int64_t entries_after_sweep;
+};
+
+struct Unmap {
+  void operator()(Tally* tally) const { ::munmap(tally, sizeof *tally); }
+};
+
+std::unique_ptr<Tally, Unmap> map_tally(const Fd& records) {
+  const Fd file{
+      ::openat(records.get(), tally_file, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644)};
+  // Without its block, a write to the mapping would kill us on a full disk.
+  if (!file || ::fallocate(file.get(), 0, 0, sizeof(Tally)) < 0) throw_errno("counting decisions");
+  void* address = ::mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (address == MAP_FAILED) throw_errno("counting decisions");
+  return std::unique_ptr<Tally, Unmap>{static_cast<Tally*>(address)};
+}
+
+Fd open_entry_folder(const Fd& records) {
+  return Fd{::openat(records.get(), entry_folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
+}
+
+// A second `create` of one container replaces its entry. Several can share an id or a bundle.
+std::string file_name_of(const Subject& subject) {
+  const std::string identity =
+      subject.low_level_runtime.empty()
+          ? std::to_string(subject.process.pid)
+          : join({subject.container_id, subject.bundle, subject.state_folder}, "\n");
+  return fmt::format("{:016x}", std::hash<std::string>{}(identity));
+}
+
+struct EntryFile {
+  std::string name;
+  struct stat status {};
+  std::optional<Entry> entry;
+};
+
+// The oldest comes first.
+std::vector<EntryFile> read_entry_files(const Fd& records) {
+  std::vector<EntryFile> files;
+  const Fd folder = open_entry_folder(records);
+  if (!folder) return files;
+  for (const std::string& name : list_folder(open_entry_folder(records), "the ledger"))
+    if (const Fd file{::openat(folder.get(), name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)})
+      files.push_back(
+          {name, stat_of(file),
+           parse_entry(result_of([&] { return read_all(file.get(), mebibyte, name); }).value)});
+  std::ranges::sort(files, {}, [](const EntryFile& file) {
+    return std::pair{file.status.st_mtim.tv_sec, file.status.st_mtim.tv_nsec};
+  });
+  return files;
+}
+
+// Removes the entries of ended containers, and returns how many entries are left.
+std::int64_t sweep(const Fd& records) {
+  const Fd folder = open_entry_folder(records);
+  const Strings usual_folders = usual_state_folders();
+  std::vector<EntryFile> files = read_entry_files(records);
+  std::ranges::reverse(files);
+  std::set<Strings> pod_containers;
+  const auto stays = [&](const EntryFile& file) {
+    // Another start may be writing it just now.
+    if (file.name.starts_with('.')) return std::time(nullptr) - file.status.st_mtime < 60;
+    if (!file.entry) return false;
+    if (is_live(*file.entry, usual_folders)) return true;
+    const planner::PodIdentity& pod = file.entry->account.pod;
+    return !pod.pod_name.empty() && pod_containers.size() < most_ended_pod_containers &&
+           pod_containers.insert({pod.pod_namespace, pod.pod_name, pod.container_name}).second;
+  };
+  std::int64_t left = 0;
+  for (const EntryFile& file : files) {
+    if (stays(file))
+      ++left;
+    else if (is_same_file(stat_of(open_entry(folder, file.name)), file.status))
+      ::unlinkat(folder.get(), file.name.c_str(), 0);
+  }
+  return left;
+}
+
+void enter(const Entry& entry) {
+  const Fd records = driver::writable_record_folder();
+  // A user without a folder under /run has no ledger.
+  if (!records) return;
+  const WithoutUmask exact_mode;
+  const auto tally = map_tally(records);
+  ++std::atomic_ref{tally->decisions.at(static_cast<std::size_t>(entry.account.verdict))};
+
+  // A sweep reads every entry, so it waits for as many starts as the last one left entries.
+  const std::atomic_ref starts{tally->starts_since_sweep};
+  const std::atomic_ref entries{tally->entries_after_sweep};
+  const std::int64_t due = std::max(fewest_starts_between_sweeps, entries.load());
+  if (++starts >= due && starts.exchange(0) >= due) entries = sweep(records);
+
+  // The names of pods are not for every user of the node.
+  ::mkdirat(records.get(), entry_folder, 0700);
+  replace_file_at(open_entry_folder(records), file_name_of(entry.subject), format_entry(entry),
+                  0600);
+}
+
+// runc resolves the links in a bundle's path.
+bool is_same_bundle(const std::string& a, const std::string& b) {
+  return a == b || is_same_file(stat_of(a), stat_of(b));
+}
+
+}  // namespace
+
+void record(const Subject& subject, const planner::Account& account, const config::Config& config) {
+  const Entry entry{subject, account, log::timestamp()};
+  const auto attempt = [](std::string_view consequence, const std::function<void()>& write) {
+    try {
+      write();
+    } catch (const Error& error) {
+      log::warning(fmt::format("{}: {}", consequence, error.cause()));
+    }
+  };
+  if (!config.audit_log.empty())
+    attempt("this container is missing from the audit log",
+            [&] { append_to_audit_log(config.audit_log, entry); });
+  attempt("`nvidia-ctk ps` may miss this container", [&] { enter(entry); });
+}
+
+std::vector<Entry> read_entries() {
+  std::vector<Entry> entries;
+  for (const Fd& records : driver::readable_record_folders())
+    for (EntryFile& file : read_entry_files(records))
+      if (file.entry && !file.name.starts_with('.')) entries.push_back(std::move(*file.entry));
+  return entries;
+}
+
+bool describes(const Entry& entry, const LiveContainer& live) {
+  const Subject& subject = entry.subject;
+  if (entry.account.verdict == planner::Verdict::refused || subject.container_id != live.id ||
+      !is_same_bundle(subject.bundle, live.bundle))
+    return false;
+  // A container that asks for nothing leaves the entry of an earlier one in place.
+  const auto is_nvidias = [](const auto& item) { return cut(item.path, "nvidia").has_value(); };
+  const planner::Container& container = live.container;
+  return subject.low_level_runtime.empty()
+             ? subject.process.is_alive()
+             : entry.account.gpus.empty() || std::ranges::any_of(container.hooks, is_nvidias) ||
+                   std::ranges::any_of(container.devices, planner::is_gpu_node, &oci::Device::path);
+}
+
+bool is_live(const Entry& entry, const Strings& usual_folders) {
+  const Subject& subject = entry.subject;
+  if (entry.account.verdict == planner::Verdict::refused) return false;
+  if (subject.process.is_alive()) return true;
+  if (subject.low_level_runtime.empty()) return false;
+  for (const std::string& folder :
+       subject.state_folder.empty() ? usual_folders : Strings{subject.state_folder})
+    if (const auto live = read_live_container(folder, subject.container_id);
+        live && describes(entry, *live))
+      return true;
+  // Any other runtime's state is its own affair, but every engine has it write a pid file.
+  const std::string program = base_name(subject.low_level_runtime);
+  if (cut(program, "runc") || cut(program, "crun") || subject.pid_file.empty()) return false;
+  const auto pid = result_of([&] { return read_file(subject.pid_file, 100); });
+  return !pid.fault && living_process(trim(pid.value));
+}
+
+DecisionCounts read_decision_counts() {
+  DecisionCounts sums{};
+  for (const driver::Record& stored : driver::read_records(tally_file)) {
+    Tally tally{};
+    stored.text.copy(reinterpret_cast<char*>(&tally), sizeof tally);
+    std::ranges::transform(sums, tally.decisions, sums.begin(), std::plus{});
+  }
+  return sums;
+}
+
+}  // namespace nvshim::ledger

@@ -1,0 +1,25 @@
+// The containers that runc and crun have state for. Their files are read directly, since asking
+// the programs would take one process for each container.
+#pragma once
+
+#include "common/process.hpp"
+#include "planner/container.hpp"
+
+namespace nvshim::ledger {
+
+struct LiveContainer {
+  std::string id;
+  std::string bundle;
+  // This is from the runtime's own copy of the spec, as a bundle may be reused. It has no
+  // variables.
+  planner::Container container;
+};
+
+// Returns the state folders that the engines, runc and crun use by default.
+Strings usual_state_folders();
+
+// Returns nothing unless the container's first process lives, as it does from `create` on.
+std::optional<LiveContainer> read_live_container(const std::string& state_folder,
+                                                 const std::string& id);
+
+}  // namespace nvshim::ledger

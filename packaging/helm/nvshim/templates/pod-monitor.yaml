@@ -1,0 +1,14 @@
+{{- if and .Values.metrics.enabled .Values.metrics.podMonitor -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: nvshim-installer
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nvshim-installer
+  podMetricsEndpoints:
+    # The labels namespace, pod and container name a GPU's holder, and not the installer.
+    - {port: metrics, honorLabels: true}
+{{- end }}
