@@ -10,6 +10,7 @@
 #include "hook/rootfs/entering.hpp"
 #include "hook/rootfs/executor.hpp"
 #include "runtime/decision.hpp"
+#include "survey/gvisor.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -21,6 +22,8 @@ using driver::Role;
 // The flags take the place of config.toml, of which only some of our own keys count.
 config::LoadedConfig config_of(const Arguments& args) {
   const config::LoadedConfig site = config::load_config(config::default_config_path());
+  // runsc knows nothing of config.toml, and so names no driver root.
+  if (survey::is_called_for_grant()) return site;
   return {.path = site.path,
           .config = {.driver_root = args.value("root"),
                      .ldcache = args.value("ldcache"),
@@ -63,13 +66,17 @@ int configure(const Arguments& args) {
   planner::Ask ask = ask_of(args, args.list("device"));
   for (const std::string& name : capability::names(capability::all))
     if (args.on(name)) ask.capabilities.value |= capability::parse_list(name);
+  ask.capabilities.value &= capability::parse_list(loaded.config.supported_driver_capabilities);
   ask.requirements = args.values("require");
   ask.omitted.nodes = args.on("no-devbind");
   ask.omitted.firmware = args.on("no-gsp-firmware");
-  const planner::Plan plan =
-      runtime::decide(ask, loaded, args.operands[0], [&] {
-        return ledger::Subject{args.operands[0], "", first_process(*pid).value_or(Process{})};
-      }).plan;
+  // Our runtime has recorded its own grant.
+  std::function<ledger::Subject()> subject;
+  if (!survey::is_called_for_grant())
+    subject = [&] {
+      return ledger::Subject{args.operands[0], "", first_process(*pid).value_or(Process{})};
+    };
+  const planner::Plan plan = runtime::decide(ask, loaded, args.operands[0], subject).plan;
 
   driver::provide_nodes(plan.host_nodes);
   execute_in(*pid, plan.operations, {args.operands[0]});

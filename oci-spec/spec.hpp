@@ -122,6 +122,8 @@ class Spec {
   void put_mounts(const std::vector<Mount>& mounts);
   // Two hooks are the same when stage, path and args are.
   void add_hooks(const std::vector<Hook>& hooks);
+  // Leaves only the last entry for a variable, which is the one that a process sees.
+  void remove_overridden_env(std::string_view name);
   void remove_hooks(const std::function<bool(const Hook&)>& unwanted);
   void remove_mounts(const std::function<bool(const Mount&)>& unwanted);
   void remove_device_rules(const std::function<bool(const DeviceRule&)>& unwanted);

@@ -205,6 +205,16 @@ void Spec::set_env(const Strings& assignments) {
   edit({"process", "env"}) = std::move(env);
 }
 
+void Spec::remove_overridden_env(std::string_view name) {
+  Strings entries = field({"process", "env"}).strings();
+  const auto is_named = [&](const std::string& entry) { return key_of(entry) == name; };
+  auto overridden = std::ranges::count_if(entries, is_named) - 1;
+  if (overridden < 1) return;
+  std::erase_if(entries,
+                [&](const std::string& entry) { return is_named(entry) && overridden-- > 0; });
+  edit({"process", "env"}) = entries;
+}
+
 void Spec::put_devices(const std::vector<Device>& devices) {
   const std::vector<Device> present = this->devices();
   if (const auto missing = unsatisfied(present, devices); !missing.empty())

@@ -1,6 +1,6 @@
 planner_deps = [driver_dep]
 planner_sources = files(
-  'account.cpp', 'allocation.cpp', 'ask.cpp', 'container.cpp', 'exclusion.cpp', 'grant.cpp',
+  'account.cpp', 'allocation.cpp', 'ask.cpp', 'container.cpp', 'exclusion.cpp', 'grant.cpp', 'gvisor.cpp',
   'node_groups.cpp', 'nvidia.cpp', 'plan.cpp', 'prestart_entry.cpp', 'requests.cpp',
   'requirements.cpp', 'spec_lookup.cpp')
 all_sources += planner_sources

@@ -1,6 +1,7 @@
 #include "planner/plan.hpp"
 
 #include "driver/nvml/selection.hpp"
+#include "planner/gvisor.hpp"
 #include "planner/node_groups.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/prestart_entry.hpp"
@@ -273,6 +274,7 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
   plan_node_groups(plan, ask, survey, grant, config);
   if (ask.injector == Injector::runtime) respect_pids_limit(plan, ask.container, survey, config);
   record_gpus(plan, ask, survey, grant);
+  if (survey.gvisor) adapt_to_gvisor(plan, ask, *survey.gvisor, grant);
   driver::restrict_creation(
       plan.host_nodes,
       {.any = config.load_kmods, .imex_channels = !config.disable_imex_channel_creation});

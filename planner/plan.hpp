@@ -17,6 +17,9 @@ struct Plan {
   bool removes_prestart_hooks = false;
   Strings stale_mount_sources;
   std::vector<oci::DeviceRule> stale_device_rules;
+  bool drops_overridden_requests = false;  // They are all but the last NVIDIA_VISIBLE_DEVICES.
+
+  oci::StringMap runtime_environment;  // The low-level runtime is given these variables.
 
   Operations operations;  // The prestart hook runs these.
   Notes notes;

@@ -84,6 +84,13 @@ struct Programs {
   bool is_rootless = false;  // We may be root, but only in a user namespace.
 };
 
+struct Gvisor {
+  static constexpr unsigned first_release_with_hooks = 20260520;
+
+  std::optional<unsigned> release;  // It is a date.
+  oci::StringMap cli_environment;   // runsc passes these on to nvidia-container-cli.
+};
+
 struct SpecFiles {
   cdi::Registry registry;
   Strings misnamed;  // These end in .yml or in capitals, so no CDI reader takes them.
@@ -124,6 +131,7 @@ struct Survey {
   std::optional<Error> driver_fault;
   std::map<std::string_view, cdi::Edits> companions;  // Its keys are their variables.
   Programs programs;
+  std::optional<Gvisor> gvisor;  // It is set if the low-level runtime is runsc.
 
   NodePaths superseded_node_paths;  // It is what the superseded requests are known to name.
   BundleDrift drift;

@@ -89,6 +89,7 @@ void apply_plan(const planner::Plan& plan, oci::Spec& spec) {
   if (const std::set stale(plan.stale_device_rules.begin(), plan.stale_device_rules.end());
       !stale.empty())
     spec.remove_device_rules([&](const oci::DeviceRule& rule) { return stale.contains(rule); });
+  if (plan.drops_overridden_requests) spec.remove_overridden_env("NVIDIA_VISIBLE_DEVICES");
   cdi::apply(plan.edits, spec);
   spec.add_device_rules(plan.device_rules);
   for (const auto& [key, value] : plan.annotations) spec.set_annotation(key, value);

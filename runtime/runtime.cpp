@@ -90,6 +90,8 @@ ledger::Subject subject_of(const oci::CommandLine& command, const std::string& l
   apply_plan(plan, spec);
 
   if (spec.modified()) replace_file(path, spec.dump());
+  for (const auto& [name, value] : plan.runtime_environment)
+    ::setenv(name.c_str(), value.c_str(), 1);
   try {
     exec(low_level_runtime, with_plain_errors(command, spec, low_level_runtime, arguments));
   } catch (const Error&) {

@@ -4,6 +4,7 @@
 #include "common/process.hpp"
 #include "planner/allocation.hpp"
 #include "planner/nvidia.hpp"
+#include "survey/gvisor.hpp"
 #include "survey/kubelet.hpp"
 #include "survey/resolver.hpp"
 #include "survey/reused_bundle.hpp"
@@ -126,6 +127,7 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
   const Config& config = loaded.config;
   SurveyResult findings{.survey = {.mode = ask.mode, .mode_reason = ask.mode_reason}};
   Survey& survey = findings.survey;
+  survey.gvisor = find_gvisor(ask, loaded);
   const bool has_gpus = ask.injector == Injector::runtime && has_injected_edits(ask.container);
   if (ask.requests.empty() && ask.superseded.empty() && !ask.fault && !has_gpus) return findings;
 
