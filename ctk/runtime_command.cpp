@@ -21,15 +21,25 @@ std::string choice(const Arguments& args, std::string_view option, const Strings
   return value;
 }
 
-// Only Docker looks a runtime up by name.
-std::string runtime_program(const Arguments& args, const std::string& engine) {
-  std::string name = args.value("nvidia-runtime-path", "nvidia-container-runtime");
+// `name` is a bare name or an absolute path, and `what` is its label in the error.
+std::string path_of_program(const std::string& name, std::string_view what) {
   if (name.starts_with('/')) return name;
   if (contains(name, '/') || name.empty())
-    throw UsageError{"the NVIDIA runtime path " + printable(name) + " is not an absolute path",
+    throw UsageError{fmt::format("the {} path {} is not an absolute path", what, printable(name)),
                      Remedy{"give it from /"}};
-  const std::string found = find_helper(name).value_or("/usr/bin/" + name);
-  return engine == "docker" && parent_path(found) == "/usr/bin" ? name : found;
+  return find_helper(name).value_or("/usr/bin/" + name);
+}
+
+// Only Docker looks a runtime up by name.
+std::string runtime_program(const Arguments& args, const std::string& engine) {
+  const std::string name = args.value("nvidia-runtime-path", "nvidia-container-runtime");
+  const std::string path = path_of_program(name, "NVIDIA runtime");
+  return engine == "docker" && parent_path(path) == "/usr/bin" ? name : path;
+}
+
+std::string hook_file_text(const Arguments& args, const std::string& usual_program) {
+  return engines::oci_hook_text(
+      path_of_program(args.value("nvidia-runtime-hook-path", usual_program), "hook"));
 }
 
 Registration registration_for(const Arguments& args, const std::string& engine) {
@@ -55,10 +65,10 @@ Registration registration_for(const Arguments& args, const std::string& engine) 
   return registration;
 }
 
-void check_program(const Registration& registration) {
+void check_program(const Registration& registration, const Change& change) {
   const std::string& program = registration.handlers[0].program;
   if (find_program(program, program_folders())) return;
-  if (!registration.default_handler.empty())
+  if (!registration.default_handler.empty() || change.moves_default)
     throw Error{fmt::format("{} does not exist, so as the default it would fail every container",
                             printable(program)),
                 Remedy{"install it, or correct --nvidia-runtime-path"}};
@@ -113,19 +123,17 @@ void check_low_level_runtime(const Arguments& args, const std::string& engine,
 
 Change hook_file_change(const Arguments& args, const std::string& path) {
   if (args.on("remove")) return engines::undo(path);
-  const std::string usual = find_helper("nvidia-container-runtime-hook")
-                                .value_or("/usr/bin/nvidia-container-runtime-hook");
   return {.main_file = path,
           .edits = {{path, engines::Syntax::json, engines::read_engine_file(path),
-                     engines::oci_hook_text(args.value("nvidia-runtime-hook-path", usual))}}};
+                     hook_file_text(args, "nvidia-container-runtime-hook")}}};
 }
 
 Change engine_change(const Arguments& args, const std::string& engine) try {
   const Registration registration = registration_for(args, engine);
   const bool removes = args.on("remove");
-  if (!removes) check_program(registration);
   Change change = removes ? engines::unregister_from(engine, registration)
                           : engines::register_with(engine, registration);
+  if (!removes) check_program(registration, change);
   check_low_level_runtime(args, engine, registration, change);
   return change;
 } catch (const engines::ManualEdit& edit) {
@@ -140,8 +148,7 @@ int configure(const Arguments& args) {
   if (as_hook && args.value("oci-hook-path").empty()) {
     if (args.on("remove"))
       throw UsageError{"there is no hook file to remove", Remedy{"name it with --oci-hook-path"}};
-    commands::print(engines::oci_hook_text(
-        args.value("nvidia-runtime-hook-path", "/usr/bin/nvidia-container-runtime-hook")));
+    commands::print(hook_file_text(args, "/usr/bin/nvidia-container-runtime-hook"));
     return 0;
   }
 

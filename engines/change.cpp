@@ -114,13 +114,17 @@ void revert(Editor& file, const Strings& key, const Json& original, const Json& 
   }
 }
 
+std::string without_our_empty_tables(const ChangedFile& entry, const Editor& file) {
+  if (entry.syntax != Syntax::toml) return file.text();
+  return toml_without_new_empty_tables(file.text(), entry.original, entry.written);
+}
+
 Contents without_our_change(const ChangedFile& entry, const Contents& now) {
   if (!now || entry.is_unedited(now)) return !now || entry.created ? Contents{} : entry.original;
   Editor file{entry.syntax, *now, entry.path};
   revert(file, {}, parse_document(entry.syntax, entry.original, entry.path),
          parse_document(entry.syntax, entry.written, entry.path));
-  return entry.syntax == Syntax::toml ? toml_without_new_empty_tables(file.text(), entry.original)
-                                      : file.text();
+  return without_our_empty_tables(entry, file);
 }
 
 // Returns the keys of the handlers that we added to the file, and of which `rest` still has a part.
@@ -162,9 +166,7 @@ Contents without_our_handlers(const ChangedFile& entry, const Contents& now, Str
                                      summarize(lost, 6)));
     file.erase(key);
   }
-  const std::string text = entry.syntax == Syntax::toml
-                               ? toml_without_new_empty_tables(file.text(), entry.original)
-                               : file.text();
+  const std::string text = without_our_empty_tables(entry, file);
   return entry.created && trim(text) == trim(entry.original) ? Contents{} : text;
 }
 

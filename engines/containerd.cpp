@@ -63,7 +63,7 @@ Json choose_model(const Node& node, const Registration& asked, const std::vector
   const std::string name = default_name_in(theirs);
 
   const Json now = cri_after(node, {});
-  change.moves_default = !asked.default_handler.empty() &&
+  change.moves_default = !our_default(asked, default_name_in(now)).empty() &&
                          !runs_ours(handler_in(node, now, default_name_in(now)), asked);
   if (const Json usual = handler_in(node, theirs, name);
       change.moves_default && !runs_binary_name(usual))
@@ -108,6 +108,8 @@ Json our_settings(const Node& node, const Registration& registration, const Json
     const Json systemd_cgroup = value_at(handler, {"options", "SystemdCgroup"});
     if (const Json existing = handler_in(node, cri, name); existing.is_object())
       handler.merge_patch(existing);
+    if (!runs_binary_name(handler))
+      throw name_of_another_kind(name, text_at(handler, {"runtime_type"}));
     if (moves_default && name == registration.default_handler)
       check_like_default(name, "options.Root", text_at(handler, {"options", "Root"}),
                          text_at(model, {"options", "Root"}));
@@ -475,7 +477,11 @@ Change register_with_containerd(const Registration& asked) {
 Change unregister_from_containerd(const Registration& registration) {
   const Layout layout = find_layout(registration);
   Change change = undo(layout.root);
-  if (change.is_empty()) return change;
+  if (change.is_empty()) {
+    warn_of_unrecorded_handlers(result_of([&] { return load_files(layout); }).value, Syntax::toml,
+                                change);
+    return change;
+  }
 
   // An import that other files have come to rely on stays.
   const auto remaining = [&](const std::vector<FileEdit>& edits) {

@@ -233,17 +233,6 @@ Json spelled_like(const Json& handler, const Json& existing, Spelling spelling) 
   return spelled;
 }
 
-std::optional<Version> release_of(const std::string& program) {
-  // It prints "containerd github.com/containerd/containerd/v2 v2.1.9+k3s1 COMMIT".
-  for (std::string word : split_list(run_engine(program, {"--version"}), ' ')) {
-    if (word.starts_with('v')) word.erase(0, 1);
-    if (contains(word, '.'))
-      if (auto release = Version::parse(word.substr(0, word.find_first_not_of("0123456789."))))
-        return release;
-  }
-  return std::nullopt;
-}
-
 Json dump(const std::string& program, const std::vector<File>& files) {
   StagingFolder staging;
   Strings imports;

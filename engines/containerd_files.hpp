@@ -1,7 +1,6 @@
 // containerd's configuration as it reads it: a root file, its imports, and their versions.
 #pragma once
 
-#include "common/versions.hpp"
 #include "engines/handlers.hpp"
 
 namespace nvshim::engines::containerd {
@@ -49,7 +48,6 @@ Json cri_as_read(Json cri, Spelling spelling);
 // Returns `handler` with the keys of `existing`, which would otherwise stand beside its own.
 Json spelled_like(const Json& handler, const Json& existing, Spelling spelling);
 
-std::optional<Version> release_of(const std::string& program);
 // Returns what `config dump` makes of these files, which need not be on disk.
 Json dump(const std::string& program, const std::vector<File>& files);
 

@@ -6,6 +6,7 @@
 
 #include "common/files.hpp"
 #include "common/paths.hpp"
+#include "common/shell.hpp"
 #include "engines/handlers.hpp"
 #include "engines/toml_text.hpp"
 
@@ -24,6 +25,31 @@ Strings files_below(const std::string& folder) {
            is_folder(path) && !read_link(AT_FDCWD, path) ? files_below(path) : Strings{path});
   }
   return paths;
+}
+
+bool is_inside(const std::string& path, const std::string& folder) {
+  return path.starts_with(folder + "/");
+}
+
+// Returns the folder in which CRI-O finds `path` without being told to, if there is one.
+std::optional<std::string> usual_folder_for(const std::string& root, const std::string& path) {
+  if (path == root) return root + ".d";
+  for (const std::string& folder : {root + ".d", parent_path(crio_drop_in)})
+    if (is_inside(path, folder)) return folder;
+  return std::nullopt;
+}
+
+// Returns CRI-O's folder of drop-ins, given the file that we are asked to write.
+std::string choose_folder(const std::string& root, const std::string& path, Strings& warnings) {
+  if (const auto usual = usual_folder_for(root, path)) return *usual;
+  const std::string folder = parent_path(path);
+  if (folder == "/" || is_inside(root, folder))
+    throw Error{fmt::format("{} cannot be CRI-O's folder of drop-ins, since it holds {}",
+                            printable(folder), printable(root)),
+                Remedy{"put the drop-in in " + printable(root + ".d")}};
+  warnings.push_back(fmt::format("CRI-O reads {} only if it is started with {}", printable(path),
+                                 ShellLine{{"--config-dir", folder}}.in_backticks()));
+  return folder;
 }
 
 // Returns the root and then the drop-ins, in CRI-O's order. `edits` stand in for what is on disk.
@@ -58,8 +84,19 @@ Json merged(const std::vector<File>& files) {
   return all;
 }
 
+// From 1.28 on, `crio config` prints these keys of crio.runtime after the handlers and workloads,
+// so they read as part of whichever table comes last.
+void drop_misplaced_keys(Json& table) {
+  if (!table.is_object()) return;
+  for (const char* key : {"hostnetwork_disable_selinux", "disable_hostport_mapping", "timezone"})
+    if (!value_at(table, {key}).is_object()) table.erase(key);
+  for (Json& member : table) drop_misplaced_keys(member);
+}
+
 Json read_report(const std::string& program, const Strings& arguments) {
-  return parse_document(Syntax::toml, run_engine(program, arguments), "CRI-O's report");
+  Json report = parse_document(Syntax::toml, run_engine(program, arguments), "CRI-O's report");
+  drop_misplaced_keys(report);
+  return report;
 }
 
 // Without --default, the report leaves out whatever is at its built-in value.
@@ -190,10 +227,10 @@ Json crio_settings() {
 Change register_with_crio(const Registration& registration) {
   const std::string root = main_file_of("crio", registration);
   const std::string drop_in = registration.drop_in.value_or(crio_drop_in);
-  const std::string folder = drop_in.empty() ? root + ".d" : parent_path(drop_in);
   const std::string path = drop_in.empty() ? root : drop_in;
   const auto program = engine_program(registration, "crio");
   Change change{.main_file = root};
+  const std::string folder = choose_folder(root, path, change.warnings);
 
   FileEdit edit{.path = path,
                 .before = read_engine_file(path),
@@ -221,10 +258,9 @@ Change register_with_crio(const Registration& registration) {
     model = default_in(overlaid(theirs, {{"crio", {{"runtime", {{"default_runtime", ""}}}}}}),
                        built_in);
   change.default_program = model.program();
-  change.moves_default =
-      !registration.default_handler.empty() &&
-      !runs_ours(default_in(merged(load_crio_files(root, folder)), built_in).settings,
-                 registration);
+  const NamedHandler present = default_in(merged(load_crio_files(root, folder)), built_in);
+  const std::string new_default = our_default(registration, present.name);
+  change.moves_default = !new_default.empty() && !runs_ours(present.settings, registration);
   if (change.moves_default && model.name != usual.name)
     throw default_of_another_kind(usual.name, "vm");
 
@@ -233,8 +269,10 @@ Change register_with_crio(const Registration& registration) {
   if (!registration.default_handler.empty())
     file.set(crio_default_key(), registration.default_handler);
   for (const auto& [name, runtime] : registration.handlers) {
-    const Json handler = our_handler(model.settings, value_at(handlers, {name}), runtime, built_in);
-    if (change.moves_default && name == registration.default_handler) {
+    const Json existing = value_at(handlers, {name});
+    if (type_of(existing) == "vm") throw name_of_another_kind(name, "vm");
+    const Json handler = our_handler(model.settings, existing, runtime, built_in);
+    if (change.moves_default && name == new_default) {
       check_like_default(name, "runtime_root", built_in.state_folder_of(handler),
                          built_in.state_folder_of(usual.settings));
       check_like_default(name, "runtime_type", type_of(handler), type_of(usual.settings));
@@ -268,10 +306,15 @@ Change register_with_crio(const Registration& registration) {
 Change unregister_from_crio(const Registration& registration) {
   const std::string root = main_file_of("crio", registration);
   Change change = undo(root);
-  if (change.is_empty()) return change;
   std::string folder = root + ".d";
+  if (change.is_empty()) {
+    warn_of_unrecorded_handlers(result_of([&] { return load_crio_files(root, folder); }).value,
+                                Syntax::toml, change);
+    return change;
+  }
   for (const FileEdit& edit : change.edits)
-    if (edit.path != root) folder = parent_path(edit.path);
+    if (edit.path != root)
+      folder = usual_folder_for(root, edit.path).value_or(parent_path(edit.path));
   const std::vector<File> files = load_crio_files(root, folder, change.edits);
   const Json before = merged(load_crio_files(root, folder));
   const Json after = merged(files);

@@ -25,6 +25,15 @@ void check_with_docker(const Registration& registration, Change& change) {
   run_engine(*dockerd, {"--validate", "--config-file", staging.write("daemon.json", text)});
 }
 
+void warn_if_without_cdi(const Registration& registration, Change& change) {
+  const auto dockerd = engine_program(registration, "dockerd");
+  if (const auto release = dockerd ? release_of(*dockerd) : std::nullopt;
+      release && release < Version::parse("25"))
+    change.warnings.emplace_back(
+        "Docker has no CDI support of its own before 25, so features.cdi does nothing until it is "
+        "upgraded; our runtime takes CDI names in NVIDIA_VISIBLE_DEVICES");
+}
+
 // Returns the state folder that runtimeArgs gives the low-level runtime, or "" for Docker's own.
 std::string state_folder_of(const Json& handler) {
   std::string folder;
@@ -67,21 +76,20 @@ Change register_with_docker(const Registration& registration) {
   const Json usual = value_at(theirs, {"runtimes", default_name});
   change.default_program = program_of(usual);
   const Json now = parse_document(Syntax::json, edit.before.value_or(""), path);
-  const bool wants_default = !registration.default_handler.empty();
-  change.moves_default =
-      wants_default &&
-      !runs_ours(value_at(now, {"runtimes", text_at(now, {"default-runtime"})}), registration);
-  if (change.moves_default || (wants_default && registration.replaces_earlier))
-    take_over_default(file, registration.default_handler, default_name, usual);
+  const std::string present_default = text_at(now, {"default-runtime"});
+  const std::string new_default = our_default(registration, present_default);
+  change.moves_default = !new_default.empty() &&
+                         !runs_ours(value_at(now, {"runtimes", present_default}), registration);
+  if (change.moves_default ||
+      (!registration.default_handler.empty() && registration.replaces_earlier))
+    take_over_default(file, new_default, default_name, usual);
   for (const auto& [name, program] : registration.handlers) {
     if (name == "runc")
       throw Error{"Docker reserves the runtime name runc", Remedy{"choose another"}};
     if (file.get({"runtimes", name}).is_null()) file.set({"runtimes", name, "args"}, Json::array());
     // Docker refuses a runtime that has both a path and a runtimeType.
-    if (!file.get({"runtimes", name, "runtimeType"}).is_null())
-      throw Error{
-          fmt::format("{} has a runtime {} with a runtimeType", printable(path), printable(name)),
-          Remedy{"remove it, or choose another name"}};
+    if (const Json shim = file.get({"runtimes", name, "runtimeType"}); !shim.is_null())
+      throw name_of_another_kind(name, text_at(shim, {}));
     file.set({"runtimes", name, "path"}, program);
   }
   if (!registration.default_handler.empty())
@@ -91,12 +99,18 @@ Change register_with_docker(const Registration& registration) {
   change.edits.push_back(edit);
 
   check_with_docker(registration, change);
+  if (registration.enable_cdi) warn_if_without_cdi(registration, change);
   return change;
 }
 
 Change unregister_from_docker(const Registration& registration) {
-  Change change = undo(main_file_of("docker", registration));
-  if (!change.is_empty()) check_with_docker(registration, change);
+  const std::string path = main_file_of("docker", registration);
+  Change change = undo(path);
+  if (change.is_empty())
+    warn_of_unrecorded_handlers({{path, read_engine_file(path).value_or("")}}, Syntax::json,
+                                change);
+  else
+    check_with_docker(registration, change);
   return change;
 }
 

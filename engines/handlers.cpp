@@ -104,6 +104,20 @@ bool runs_ours(const Json& handler, const Registration& registration) {
          std::ranges::count(registration.handlers, program, &Handler::program) > 0;
 }
 
+std::string our_default(const Registration& registration, const std::string& present_default) {
+  if (!registration.default_handler.empty()) return registration.default_handler;
+  const bool is_replaced =
+      std::ranges::count(registration.handlers, present_default, &Handler::name) > 0;
+  return is_replaced ? present_default : "";
+}
+
+Error name_of_another_kind(const std::string& name, const std::string& kind) {
+  return Error{fmt::format("there is a handler {} already, of the type {}, which cannot run our "
+                           "runtime, so nothing was changed",
+                           printable(name), printable(kind)),
+               Remedy{"remove it, or choose another name"}};
+}
+
 Error default_of_another_kind(const std::string& default_name, const std::string& kind) {
   return Error{fmt::format("the default handler {} is of the type {}, which our runtime cannot "
                            "take the place of, so nothing was changed",
@@ -132,6 +146,19 @@ void warn_of_stranded_pods(const Json& before, const Json& after, const std::str
       "once it restarts, {} can no longer manage the pods that name the handler {}; delete them "
       "first: {} shows each pod's handler under RUNTIME",
       engine, join(gone, " or "), ShellLine{{"crictl", "pods"}}.in_backticks()));
+}
+
+void warn_of_unrecorded_handlers(const std::vector<File>& files, Syntax syntax, Change& change) {
+  for (const File& file : files) {
+    const Json document =
+        result_of([&] { return parse_document(syntax, file.text, file.path); }).value;
+    for (const Strings& key : handler_keys(document))
+      if (is_our_runtime(program_of(value_at(document, key))))
+        change.warnings.push_back(fmt::format(
+            "{} has the handler {}, which somebody else wrote, such as NVIDIA's nvidia-ctk; before "
+            "you uninstall, take it out by hand, along with any line that makes it the default",
+            printable(file.path), printable(key.back())));
+  }
 }
 
 Contents starting_text(const Registration& registration, const std::string& main_file,
@@ -183,6 +210,18 @@ std::string run_engine(const std::string& program, const Strings& arguments) {
   throw Error{fmt::format("{} {}: {}", printable(program), outcome.failure,
                           said.substr(said.size() - std::min<std::size_t>(said.size(), 600))),
               Remedy{"correct that first; nothing was changed"}};
+}
+
+std::optional<Version> release_of(const std::string& program) {
+  // containerd prints "containerd github.com/containerd/containerd/v2 v2.1.9+k3s1 COMMIT", and the
+  // others a line like "Docker version 20.10.24+dfsg1, build 5d6db84".
+  for (std::string word : split_list(run_engine(program, {"--version"}), ' ')) {
+    if (word.starts_with('v')) word.erase(0, 1);
+    if (contains(word, '.'))
+      if (auto release = Version::parse(word.substr(0, word.find_first_not_of("0123456789."))))
+        return release;
+  }
+  return std::nullopt;
 }
 
 void check_only_ours_changed(const Json& before, const Json& after,

@@ -1,6 +1,7 @@
 // What the files of the three engines share: merging settings, and having the engine check them.
 #pragma once
 
+#include "common/versions.hpp"
 #include "engines/registration.hpp"
 
 namespace nvshim::engines {
@@ -31,6 +32,11 @@ std::string program_of(const Json& handler);
 // Whether the handler runs a program that is being registered, or another copy of our runtime.
 bool runs_ours(const Json& handler, const Registration& registration);
 
+// Returns the handler of ours that becomes the default, or "". One that is registered under the
+// name of the present default takes its place unasked.
+std::string our_default(const Registration& registration, const std::string& present_default);
+// Such a handler would either ignore our runtime, or stop isolating its containers as it does now.
+Error name_of_another_kind(const std::string& name, const std::string& kind);
 // The engine reaches a running container through the default handler of the moment. So ours can
 // take its place only if it is of a kind that runs a program like runc, and keeps state in the same
 // way.
@@ -40,6 +46,8 @@ void check_like_default(const std::string& handler, const std::string& setting,
 // Warns of the pods whose handlers are in `before` but not in `after`.
 void warn_of_stranded_pods(const Json& before, const Json& after, const std::string& engine,
                            Change& change);
+// Warns of the handlers that run our runtime, in files of which nothing is on record.
+void warn_of_unrecorded_handlers(const std::vector<File>& files, Syntax syntax, Change& change);
 // An engine does not start with a default runtime that it has no handler for.
 Error missing_default_handler(const std::string& default_name, const std::string& key);
 
@@ -57,6 +65,7 @@ std::optional<std::string> engine_program(const Registration& registration,
                                           const std::string& name);
 // Returns what the program prints. If it fails, the Error holds its own words.
 std::string run_engine(const std::string& program, const Strings& arguments);
+std::optional<Version> release_of(const std::string& program);
 // Throws unless two of an engine's own reports differ only below the keys in `ours`.
 void check_only_ours_changed(const Json& before, const Json& after,
                              const std::vector<Strings>& ours, const std::string& engine);

@@ -298,10 +298,16 @@ std::string toml_without(const std::string& text, const Strings& key) {
   return result;
 }
 
-std::string toml_without_new_empty_tables(const std::string& text, const std::string& original) {
+std::string toml_without_new_empty_tables(const std::string& text, const std::string& original,
+                                          const std::string& written) {
   std::string result = text;
   const std::vector<Statement> old = read_statements(original);
+  const std::vector<Statement> ours = read_statements(written);
   const std::vector<Statement> now = read_statements(text);
+  const auto is_new = [&](const Statement& header) {
+    return std::ranges::count(ours, header.table, &Statement::table) > 0 &&
+           std::ranges::count(old, header.table, &Statement::table) == 0;
+  };
   // Inside an array of tables, even an empty table is part of the array's value.
   const auto is_in_array = [&](const Statement& header) {
     return std::ranges::any_of(now, [&](const Statement& other) {
@@ -312,8 +318,7 @@ std::string toml_without_new_empty_tables(const std::string& text, const std::st
   for (std::size_t i = now.size(); i-- > 0;) {
     if (now[i].kind != Kind::header) {
       is_empty = is_empty && now[i].is_blank();
-    } else if (std::exchange(is_empty, true) && !is_in_array(now[i]) &&
-               std::ranges::count(old, now[i].table, &Statement::table) == 0) {
+    } else if (std::exchange(is_empty, true) && !is_in_array(now[i]) && is_new(now[i])) {
       const std::size_t end = now[i].end();
       if (i > 0 && now[i - 1].is_blank()) --i;
       result.erase(now[i].begin, end - now[i].begin);

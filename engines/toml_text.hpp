@@ -20,7 +20,9 @@ Strings toml_ways_to_set(const std::string& text, const Strings& key, const Json
 // The key must be there.
 std::string toml_without(const std::string& text, const Strings& key);
 
-// Removes the headers that have nothing below them and that `original` does not have.
-std::string toml_without_new_empty_tables(const std::string& text, const std::string& original);
+// Removes the headers that have nothing below them, and that `written` added to `original`.
+// Somebody else's stay, since an empty table can define a handler.
+std::string toml_without_new_empty_tables(const std::string& text, const std::string& original,
+                                          const std::string& written);
 
 }  // namespace nvshim::engines

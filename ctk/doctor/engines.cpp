@@ -117,9 +117,7 @@ std::vector<Engine> find_engines() {
     try {
       const auto program = find_program(known.program, program_folders());
       if (!program && !known.has_files()) continue;
-      // The other programs word their --version much as containerd does.
-      if (program)
-        engine.release = result_of([&] { return containerd::release_of(*program); }).value;
+      if (program) engine.release = result_of([&] { return engines::release_of(*program); }).value;
       known.read(engine);
     } catch (const Error& error) {
       engine.fault = error;

@@ -286,6 +286,24 @@ operators_root() {
   [[ ! -e $DROP_IN ]]
 }
 
+@test "--remove keeps the empty tables of a root that was written anew" {
+  register containerd
+  containerd config default | tee /run/regenerated >"$ROOT"
+  register containerd
+  register containerd --remove
+  diff /run/regenerated "$ROOT"
+}
+
+@test "--remove names the handlers that somebody else registered" {
+  { containerd_config; nvidia_handler; } >"$ROOT"
+  crio_file crio.conf.d/99-nvidia.toml 'crio.runtime.runtimes.nvidia.runtime_path = "/usr/bin/nvidia-container-runtime"'
+  echo '{"runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}' | install -D /dev/stdin /etc/docker/daemon.json
+  for case in "containerd:$ROOT" crio:/etc/crio/crio.conf.d/99-nvidia.toml docker:/etc/docker/daemon.json; do
+    run -0 register "${case%:*}" --remove
+    has "$output" "${case#*:} has the handler nvidia, which somebody else wrote"
+  done
+}
+
 @test "a dormant file is not woken, and a failed write leaves everything as it was" {
   operators_root
   mkdir /etc/containerd/conf.d
@@ -370,7 +388,11 @@ runtime_type = "oci"'
   install -D /usr/sbin/runc /opt/own/runc
   root_with "[$CRI.containerd.runtimes.runc]" 'runtime_type = "io.containerd.runc.v2"' 'options.BinaryName = "/opt/own/runc"'
   echo '{"default-runtime": "c", "runtimes": {"c": {"path": "crun"}}}' >/etc/docker/daemon.json
-  # No file names CRI-O's crun.
+  # A handler under the default one's name is the default too. No file names CRI-O's crun.
+  for case in containerd:runc docker:c crio:crun; do
+    run register "${case%:*}" --nvidia-runtime-name "${case#*:}"
+    fails_with "as the default, our runtime would lose the engine's containers"
+  done
   for case in containerd:/opt/own/runc docker:/usr/bin/crun crio:/usr/bin/crun; do
     engine=${case%:*}
     original=$(snapshot "/etc/$engine")
@@ -410,12 +432,14 @@ runtime_type = "oci"'
   equals "$(jq -c .runtimes.new.runtimeArgs /etc/docker/daemon.json)" '["--root","/run/a"]'
   for engine in containerd crio docker; do register "$engine" --remove; done
 
-  root_with 'default_runtime_name = "kata"' "runtimes = {runc = {$runc}, kata = {runtime_type = 'io.containerd.kata.v2'}}"
-  echo '{"default-runtime": "io.containerd.kata.v2"}' >/etc/docker/daemon.json
-  crio_file crio.conf '[crio.runtime]' 'default_runtime = "kata"' 'runtimes.kata = {runtime_type = "vm", runtime_config_path = "/k"}'
+  root_with 'default_runtime_name = "kata"' "runtimes.runc = {$runc}" runtimes.{kata,vm}".runtime_type = 'io.containerd.kata.v2'"
+  echo '{"default-runtime": "io.containerd.kata.v2", "runtimes": {"vm": {"runtimeType": "io.containerd.kata.v2"}}}' >/etc/docker/daemon.json
+  crio_file crio.conf '[crio.runtime]' 'default_runtime = "kata"' runtimes.{kata,vm}' = {runtime_type = "vm", runtime_config_path = "/k"}'
   for engine in containerd crio docker; do
     run register "$engine" --set-as-default
     fails_with "which our runtime cannot take the place of"
+    run register "$engine" --nvidia-runtime-name vm
+    fails_with "there is a handler vm already"
     register "$engine"
   done
   has "$(dumped runtimes.nvidia)" "$runc"
@@ -440,9 +464,35 @@ runtime_path = "/usr/bin/nvidia-container-runtime"'
   run -0 register crio --remove
   has "$output" 'CRI-O can no longer manage the pods that name the handler nvidia; delete them first: `crictl pods`'
 
+  for drop_in in /etc/crio/crio.conf.d/90-gpu/nvidia /etc/crio/crio.conf; do
+    for _ in first second; do register crio --drop-in-config $drop_in; done
+    has "$(cat $drop_in)" /opt/conmonrs
+    register crio --remove
+  done
+  run -0 register crio --drop-in-config /etc/crio/conf.d/99-nvidia.toml --dry-run
+  has "$output" 'only if it is started with `--config-dir /etc/crio/conf.d`'
+  run register crio --drop-in-config /etc/crio/nvidia.toml
+  fails_with "cannot be CRI-O's folder of drop-ins"
+
   crio_file crio.conf.d/zz '[crio.runtime.runtimes.nvidia]' 'monitor_cgroup = "pod"'
   run register crio
   fails_with "/etc/crio/crio.conf.d/zz, which CRI-O loads later"
+}
+
+# The order is that of initCrioTemplateConfig in CRI-O v1.34's pkg/config/template.go. Without
+# --default, the handlers are printed only if they differ from the built-in one.
+@test "the keys that crio config prints after its last handler are no part of that handler" {
+  install /dev/stdin /usr/bin/crio <<'END'
+#!/bin/sh
+echo '[crio.runtime]'
+if [ "$6" = --default ] || grep -rq . "$4"; then
+  printf '%s\n' '[crio.runtime.runtimes.crun]' 'runtime_root = "/run/crun"'
+  find "$4" -type f -exec cat {} +
+fi
+echo 'timezone = "UTC"'
+END
+  register crio
+  equals "$(sed 1d /etc/crio/crio.conf.d/99-nvidia.toml | cut -d' ' -f1 | xargs)" "runtime_root runtime_path runtime_type"
 }
 
 @test "edits of one file at once are all kept, also where its folder is yet to be made" {
@@ -468,7 +518,10 @@ runtime_path = "/usr/bin/nvidia-container-runtime"'
 @test "Podman runs the hook from the file that we write" {
   register crio --config-mode oci-hook --oci-hook-path /run/hooks.d/nvidia.json --dry-run
   [[ ! -e /run/hooks.d ]]
-  register crio --config-mode oci-hook --oci-hook-path /run/hooks.d/nvidia.json
+  run register crio --config-mode oci-hook --nvidia-runtime-hook-path ./hook
+  fails_with "is not an absolute path"
+  register crio --config-mode oci-hook --oci-hook-path /run/hooks.d/nvidia.json \
+    --nvidia-runtime-hook-path nvidia-container-runtime-hook
   build_image
   PODMAN_FLAGS=(--runtime runc --hooks-dir /run/hooks.d)
   run --separate-stderr podman_run --env NVIDIA_VISIBLE_DEVICES=1 "$IMAGE" gpu-access
@@ -489,7 +542,8 @@ runtime_path = "/usr/bin/nvidia-container-runtime"'
   for original in '' '{"runtimes": null}' '{"runtimes": {"nvidia": {"path": "/old", "runtimeArgs": ["--debug"]}}}' \
     $'{\n\t"log-level": "warn",\n\t"features": {"buildkit": false}\n}'; do
     printf %s "$original" >/etc/docker/daemon.json
-    register docker --enable-cdi
+    run -0 register docker --enable-cdi
+    has "$output" "no CDI support of its own before 25"
     jq -en --argjson old "${original:-null}" 'input | .runtimes.nvidia.path == "nvidia-container-runtime" and .features.cdi
       and .features.buildkit == $old.features.buildkit and .runtimes.nvidia.runtimeArgs == $old.runtimes.nvidia.runtimeArgs' /etc/docker/daemon.json
     register docker --remove

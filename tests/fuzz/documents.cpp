@@ -183,7 +183,7 @@ void check_editor(std::string_view input) {
     check_edit(*file, key, value);
 
     if (syntax == engines::Syntax::toml) {
-      const Json tidied = toml_tree(engines::toml_without_new_empty_tables(parts[2], ""));
+      const Json tidied = toml_tree(engines::toml_without_new_empty_tables(parts[2], "", parts[2]));
       expect(engines::differing_keys(tidied, document).empty(),
              "empty tables go without a setting");
     }

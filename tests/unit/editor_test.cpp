@@ -135,8 +135,9 @@ TEST_CASE("JSON is edited in its own indentation, and erasing gives the bytes ba
   }
 }
 
-TEST_CASE("an empty table is tidied away, unless it is part of an array") {
-  CHECK(engines::toml_without_new_empty_tables("a = 1\n\n[b]\n", "") == "a = 1\n");
+TEST_CASE("an empty table is tidied away, unless it is somebody else's or part of an array") {
+  CHECK(engines::toml_without_new_empty_tables("a = 1\n\n[b]\n[c]\n", "", "[b]\nd = 1\n") ==
+        "a = 1\n[c]\n");
   for (const std::string text : {"[[a]]\n", "[[a]]\nb = 1\n[a.c]\n"})
-    CHECK(engines::toml_without_new_empty_tables(text, "") == text);
+    CHECK(engines::toml_without_new_empty_tables(text, "", text) == text);
 }
