@@ -61,6 +61,15 @@ import_image() {
     ctr --namespace k8s.io images import /run/image.tar >/dev/null
 }
 
+# Usage: ctr_runs SCRIPT FLAG... Prints what SCRIPT prints in a new container. That goes through a
+# file, since ctr closes its pipes when the task ends, without reading them to the end.
+ctr_runs() {
+  local folder
+  folder=$(mktemp -d)
+  ctr --namespace k8s.io run --rm --cpu-shares 0 --mount "type=bind,src=$folder,dst=/answer,options=bind" "${@:2}" \
+    "$IMAGE" "${folder##*/}" sh -c "exec >/answer/output; $1" && cat "$folder/output"
+}
+
 # Usage: cri METHOD REQUEST. A gRPC call, with both messages in protobuf's text format. It goes to
 # containerd, unless CRI_SOCKET names another engine's socket.
 cri() {

@@ -178,7 +178,7 @@ touch: $CUDA: Read-only file system"
 @test "ctr --gpus calls nvidia-container-cli" {
   build_image
   start_containerd
-  run --separate-stderr ctr --namespace k8s.io run --rm --cpu-shares 0 --gpus 1 "$IMAGE" test sh -c "$PROBE"
+  run --separate-stderr ctr_runs "$PROBE" --gpus 1
   prints "$CUDA"$'\n'"$ONLY_GPU_1"
 }
 
