@@ -14,6 +14,7 @@ using namespace containerd;
 
 constexpr int newest_version = 4;
 constexpr const char* runc_shim = "io.containerd.runc.v2";
+constexpr const char* oldest_shim = "io.containerd.runtime.v1.linux";  // It reads options.Runtime.
 constexpr const char* drop_in_heading =
     "# Written by `nvidia-ctk runtime configure`; its --remove takes it away.\n";
 constexpr const char* copy_notice =
@@ -49,7 +50,20 @@ Json handler_in(const Node& node, const Json& cri, const std::string& name) {
 bool runs_binary_name(const Json& handler) {
   const std::string type = text_at(handler, {"runtime_type"});
   return !type.starts_with("io.containerd.") || type.starts_with("io.containerd.runc.") ||
-         type == "io.containerd.runtime.v1.linux";
+         type == oldest_shim;
+}
+
+// On 1.x the deprecated default_runtime table, once it has a type, outranks default_runtime_name.
+// Returns that handler, or null.
+Json deprecated_default(const Node& node, const Registration& asked, const Json& cri) {
+  Json handler = handler_as_read(value_at(cri, {"containerd", "default_runtime"}), node.spelling);
+  if (!node.last_table_wins || text_at(handler, {"runtime_type"}).empty()) return nullptr;
+  if (!asked.default_handler.empty() && !runs_ours(handler, asked))
+    throw Error{
+        "containerd's deprecated default_runtime table would stay the default, so nothing was "
+        "changed",
+        Remedy{"move its settings to runtimes.runc, and delete it"}};
+  return handler;
 }
 
 // Returns the handler that ours copy: the default one, as it is without our changes. Tells `change`
@@ -69,10 +83,13 @@ Json choose_model(const Node& node, const Registration& asked, const std::vector
       change.moves_default && !runs_binary_name(usual))
     throw default_of_another_kind(name, text_at(usual, {"runtime_type"}));
 
-  for (const std::string& candidate : Strings{name, "runc", "crun"}) {
-    Json handler = handler_in(node, theirs, candidate);
-    // Unless a file has it, the default runc is the built-in one.
-    if (handler.is_null() && name == "runc") break;
+  std::vector<Json> candidates{deprecated_default(node, asked, theirs),
+                               handler_in(node, theirs, name)};
+  // Unless a file has it, the default runc is the built-in one.
+  if (name != "runc" || !candidates.back().is_null())
+    for (const char* other : {"runc", "crun"})
+      candidates.push_back(handler_in(node, theirs, other));
+  for (const Json& handler : candidates) {
     if (!handler.is_object() || !runs_binary_name(handler)) continue;
     change.default_program = text_at(handler, {"options", "BinaryName"});
     return handler;
@@ -116,7 +133,8 @@ Json our_settings(const Node& node, const Registration& registration, const Json
     if (!systemd_cgroup.is_null()) handler["options"]["SystemdCgroup"] = systemd_cgroup;
     pass_annotations(handler, registration.passed_annotations);
     handler["options"]["BinaryName"] = program;
-    if (node.version == 1) handler["options"]["Runtime"] = program;
+    if (node.version == 1 || handler["runtime_type"] == oldest_shim)
+      handler["options"]["Runtime"] = program;
     ours["containerd"]["runtimes"][name] =
         spelled_like(handler, value_at(handlers, {name}), node.spelling);
   }

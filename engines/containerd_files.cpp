@@ -194,6 +194,14 @@ Json effective_cri(const std::vector<File>& files, bool last_table_wins) {
     if (const Json older = value_at(document, cri_key(2) + Strings{"containerd"});
         version > 2 && table.is_null() && older.is_object())
       table = {{"containerd", older}};
+    // containerd 2 also reads the newer table in a version 2 file, where each of its keys wins
+    // whole.
+    if (const Json newer = value_at(document, cri_key(3) + Strings{"containerd"});
+        version == 2 && !last_table_wins && newer.is_object()) {
+      for (const std::string& key : member_names(newer))
+        table.merge_patch({{"containerd", {{key, nullptr}}}});
+      table.merge_patch({{"containerd", newer}});
+    }
     if (!table.is_object()) continue;
     if (last_table_wins) cri = Json::object();
     cri.merge_patch(table);

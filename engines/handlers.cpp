@@ -206,7 +206,10 @@ std::string run_engine(const std::string& program, const Strings& arguments) {
   const Outcome outcome =
       run_program({program, arguments, {"PATH=" + join(program_folders(), ":")}});
   if (outcome.failure.empty()) return outcome.output;
-  const std::string_view said = trim(outcome.errors.empty() ? outcome.output : outcome.errors);
+  // CRI-O names each file that it reads before it says what is wrong.
+  Strings lines = split_list(outcome.errors.empty() ? outcome.output : outcome.errors, '\n');
+  std::erase_if(lines, [](const std::string& line) { return cut(line, "level=info").has_value(); });
+  const std::string said = join(lines, "\n");
   throw Error{fmt::format("{} {}: {}", printable(program), outcome.failure,
                           said.substr(said.size() - std::min<std::size_t>(said.size(), 600))),
               Remedy{"correct that first; nothing was changed"}};

@@ -64,6 +64,12 @@ keeps_pods() {
   gets_gpu_1 named "$(cri_env NVIDIA_VISIBLE_DEVICES=1)"
 }
 
+@test "a version 2 root may have its default handler in version 3's table" {
+  printf '%s\n' '[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]' 'options.SystemdCgroup = true' >>"$ROOT"
+  register
+  has "$(containerd config dump | grep -A5 runtimes.nvidia.options)" 'SystemdCgroup = true'
+}
+
 @test "a drop-in whose version keeps containerd from starting is repaired" {
   sed -i '1a imports = ["/etc/containerd/conf.d/*.toml"]' "$ROOT"
   echo 'version = 4' | install -D /dev/stdin "$DROP_IN"

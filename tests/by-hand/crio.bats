@@ -1,24 +1,25 @@
 # A real CRI-O with running pods. NVSHIM_CRIO is the path of its program, with pinns beside it.
+# Debian 12's crun refuses the specs that it writes, so run `tests/lanes/fetch build/lanes engines` first.
 # timeout: 400
-source "$BATS_TEST_DIRNAME/../e2e/helpers.bash"
-source "$BATS_TEST_DIRNAME/../e2e/engines.bash"
+source "$BATS_TEST_DIRNAME/../lanes/engines-node.bash"
 
 # The kubelet gives each container a pid namespace of its own, so CRI-O starts no infra container.
 export CRI_SOCKET=/run/crio/crio.sock NAMESPACES='pid: CONTAINER'
 
 setup() {
   [[ ${NVSHIM_CRIO:-} ]] || skip "NVSHIM_CRIO does not name a crio"
-  set_up_node
+  set_up_todays_node
   ln -s "$NVSHIM_CRIO" /usr/bin/crio
   ln -s "$(dirname "$NVSHIM_CRIO")/pinns" /usr/bin/pinns
   # With no config.toml, our runtime prefers runc.
   rm "$CONFIG"
   mkdir -p /etc/crio/crio.conf.d
-  # No handler is named. The rest lets CRI-O run without systemd and without CAP_SYS_RESOURCE.
+  # No handler is named. The rest lets CRI-O run without systemd, iptables and CAP_SYS_RESOURCE.
   cat >/etc/crio/crio.conf <<END
 [crio.runtime]
 cgroup_manager = "cgroupfs"
 conmon_cgroup = "pod"
+disable_hostport_mapping = true
 default_capabilities = ["CHOWN", "MKNOD"]
 default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
 [crio.image]
@@ -86,6 +87,14 @@ gets_gpu_1() { run pod_runs "$1" gpu-access "$(cri_env NVIDIA_VISIBLE_DEVICES=1)
   done
   equals "$(nvidia-ctk ps --json | jq -r '.[] | .namespace + "/" + .pod' | xargs)" "default/jit-cdi default/legacy"
   HANDLER='' run pod_runs plain gpu-access "$(cri_env NVIDIA_VISIBLE_DEVICES=1)"
+  prints "$NO_GPU"
+}
+
+@test "a GPU pod runs by the prestart hook alone, from hooks.d" {
+  register --config-mode oci-hook --oci-hook-path /usr/share/containers/oci/hooks.d/oci-nvidia-hook.json
+  start_crio
+  HANDLER='' gets_gpu_1 hooked
+  HANDLER='' run pod_runs plain gpu-access
   prints "$NO_GPU"
 }
 

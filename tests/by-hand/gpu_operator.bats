@@ -60,7 +60,10 @@ install_operator() {
   kubectl patch clusterpolicy cluster-policy --type merge --patch '{"spec": {"toolkit": {"enabled": false}}}'
   kubectl wait --namespace operator --timeout "${PATIENCE}s" --for delete pod --selector app=nvidia-container-toolkit-daemonset
   equals "$(engine_files)" "$original"
-  has_its_allocation with-class 1
+  has_its_allocation without-class 1
+  # containerd 2 refuses `kubectl exec` in a pod whose handler is gone, so runc is asked instead.
+  run runc --root /run/containerd/runc/k8s.io exec "$(container_id with-class)" gpu-access
+  prints "$(access_to "$(allocated_to with-class)")"
 }
 
 @test "the operator without CDI makes ours the default runtime" {

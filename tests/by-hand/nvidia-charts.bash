@@ -19,7 +19,8 @@ prepare_node_given() {
 }
 
 # The mock looks for this file two folders above the library. The keys are those of its
-# configs/mock-nvml-config-a100.yaml, at v0.3.0.
+# configs/mock-nvml-config-a100.yaml, at v0.3.0. It passes bus_id on as it is, so that gets the eight
+# digits which the real NVML has for the domain, and on which the DRA driver relies.
 describe_gpus_to_mock() {
   mkdir /usr/config
   sim_gpus | jq --null-input --raw-input --arg driver_version "$DRIVER_VERSION" '{
@@ -27,7 +28,7 @@ describe_gpus_to_mock() {
     device_defaults: {name: "NVIDIA A100-SXM4-80GB", brand: "nvidia", architecture: "ampere",
                       compute_capability: {major: 8, minor: 0}, memory: {total_bytes: 85899345920}},
     devices: [inputs | [splits(" +")]] | to_entries
-      | map({index: .key, minor_number: (.value[0] | tonumber), pci: {bus_id: .value[1]}, uuid: .value[2]})
+      | map({index: .key, minor_number: (.value[0] | tonumber), pci: {bus_id: ("0000" + .value[1])}, uuid: .value[2]})
   }' >/usr/config/config.yaml
 }
 

@@ -241,6 +241,18 @@ operators_root() {
   done
 }
 
+# on: runc/v1
+
+# See ValidatePluginConfig in containerd 1.7's pkg/cri/config/config.go.
+@test "on 1.x, the deprecated default_runtime table is the default handler" {
+  root_with 'default_runtime = {runtime_type = "io.containerd.runtime.v1.linux", options = {RuntimeRoot = "/run/own"}}'
+  run register containerd --set-as-default
+  fails_with "default_runtime table would stay the default"
+  register containerd
+  equals "$(dumped runtimes.nvidia.options | grep ^Runtime)" \
+    $'Runtime = "/usr/bin/nvidia-container-runtime"\nRuntimeRoot = "/run/own"'
+}
+
 # on: runc/v1/sid
 
 @test "--remove points out what another file still adds to our handler" {
@@ -377,9 +389,9 @@ runtime_type = "oci"'
   register crio --remove
   equals "$(snapshot /etc/crio)" "$original"
 
-  printf '#!/bin/sh\necho no such handler >&2; exit 1\n' | install /dev/stdin /usr/bin/crio
+  printf '#!/bin/sh\necho level=info reading >&2; echo no such handler >&2; exit 1\n' | install /dev/stdin /usr/bin/crio
   run register crio
-  fails_with "no such handler"
+  fails_with "status 1: no such handler"
   equals "$(snapshot /etc/crio)" "$original"
 }
 

@@ -65,14 +65,13 @@ setup() {
 @test "ctr, by our runtime, --gpus and its own CDI" {
   generate_spec
   start_containerd
-  count=0
   for request in '--runc-binary /usr/bin/nvidia-container-runtime --env NVIDIA_VISIBLE_DEVICES=1' \
     "--runc-binary $RUNTIME --gpus 1" "--runc-binary $RUNTIME --device nvidia.com/gpu=1" \
     '--runc-binary /usr/bin/nvidia-container-runtime --gpus 1' \
     '--runc-binary /usr/bin/nvidia-container-runtime --device nvidia.com/gpu=1'; do
     echo "with $request"
     read -ra flags <<<"$request"
-    run --separate-stderr ctr --namespace k8s.io run --rm --cpu-shares 0 "${flags[@]}" "$IMAGE" "test$((++count))" sh -c "$PROBE"
+    run --separate-stderr ctr_runs "$PROBE" "${flags[@]}"
     probe_found "$ONLY_GPU_1"
   done
 }
