@@ -74,18 +74,33 @@ std::vector<EntryFile> read_entry_files(const Fd& records) {
   return files;
 }
 
+Strings state_folders_of(const Subject& subject, const Strings& usual_folders) {
+  return subject.state_folder.empty() ? usual_folders : Strings{subject.state_folder};
+}
+
 // Removes the entries of ended containers, and returns how many entries are left.
 std::int64_t sweep(const Fd& records) {
   const Fd folder = open_entry_folder(records);
   const Strings usual_folders = usual_state_folders();
   std::vector<EntryFile> files = read_entry_files(records);
   std::ranges::reverse(files);
+  std::map<std::string, int> entries_by_id;
+  for (const EntryFile& file : files)
+    if (file.entry) ++entries_by_id[file.entry->subject.container_id];
+  // A start waits for this, so the runtime's state is read only if entries compete for it.
+  const auto may_live = [&](const Entry& entry) {
+    const std::string& id = entry.subject.container_id;
+    const auto has_state = [&](const std::string& root) { return is_folder(join_path(root, id)); };
+    return (entries_by_id[id] == 1 &&
+            std::ranges::any_of(state_folders_of(entry.subject, usual_folders), has_state)) ||
+           is_live(entry, usual_folders, read_live_container);
+  };
   std::set<Strings> pod_containers;
   const auto stays = [&](const EntryFile& file) {
     // Another start may be writing it just now.
     if (file.name.starts_with('.')) return std::time(nullptr) - file.status.st_mtime < 60;
     if (!file.entry) return false;
-    if (is_live(*file.entry, usual_folders)) return true;
+    if (may_live(*file.entry)) return true;
     const planner::PodIdentity& pod = file.entry->account.pod;
     return !pod.pod_name.empty() && pod_containers.size() < most_ended_pod_containers &&
            pod_containers.insert({pod.pod_namespace, pod.pod_name, pod.container_name}).second;
@@ -164,15 +179,13 @@ bool describes(const Entry& entry, const LiveContainer& live) {
                    std::ranges::any_of(container.devices, planner::is_gpu_node, &oci::Device::path);
 }
 
-bool is_live(const Entry& entry, const Strings& usual_folders) {
+bool is_live(const Entry& entry, const Strings& usual_folders, const StateReader& read_state) {
   const Subject& subject = entry.subject;
   if (entry.account.verdict == planner::Verdict::refused) return false;
   if (subject.process.is_alive()) return true;
   if (subject.low_level_runtime.empty()) return false;
-  for (const std::string& folder :
-       subject.state_folder.empty() ? usual_folders : Strings{subject.state_folder})
-    if (const auto live = read_live_container(folder, subject.container_id);
-        live && describes(entry, *live))
+  for (const std::string& folder : state_folders_of(subject, usual_folders))
+    if (const auto live = read_state(folder, subject.container_id); live && describes(entry, *live))
       return true;
   // Any other runtime's state is its own affair, but every engine has it write a pid file.
   const std::string program = base_name(subject.low_level_runtime);

@@ -13,7 +13,9 @@ void record(const Subject& subject, const planner::Account& account, const confi
 
 // Those of ended containers may be among them. The oldest comes first.
 std::vector<Entry> read_entries();
-bool is_live(const Entry& entry, const Strings& usual_folders);
+// This is read_live_container, or something that remembers its answers.
+using StateReader = std::function<decltype(read_live_container)>;
+bool is_live(const Entry& entry, const Strings& usual_folders, const StateReader& read_state);
 // Whether the entry was made for this very container, and not for an earlier one of its name.
 bool describes(const Entry& entry, const LiveContainer& live);
 

@@ -1,5 +1,6 @@
 ledger_sources = files(
-  'audit_log.cpp', 'entry.cpp', 'holders.cpp', 'ledger.cpp', 'runtime_state.cpp')
+  'audit_log.cpp', 'entry.cpp', 'holders.cpp', 'json_outline.cpp', 'ledger.cpp',
+  'runtime_state.cpp')
 all_sources += ledger_sources
 ledger_lib = static_library('ledger', custom_target(input: ledger_sources, kwargs: unity),
   dependencies: planner_dep, override_options: optimize_for_size)

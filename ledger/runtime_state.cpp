@@ -5,35 +5,35 @@
 #include "common/confined_root.hpp"
 #include "common/error.hpp"
 #include "common/paths.hpp"
+#include "ledger/json_outline.hpp"
 
 namespace nvshim::ledger {
 namespace {
 
-const Json& member_or_null(const Json& object, const char* key) {
-  static const Json null;
-  return object.contains(key) ? object.at(key) : null;
-}
-
-// The names are those of State and configs.Config in runc's libcontainer, from 1.0 to 1.4.
-std::optional<LiveContainer> from_runc(const Json& state) {
-  if (!Process{state.at("init_process_pid"), state.at("init_process_start")}.is_alive())
+// The names are those of State and configs.Config in runc's libcontainer, from 1.0 to 1.4. A pod's
+// state has some 50 kB, nearly all of it the seccomp profile and the mounts, so only the members
+// that are needed get parsed.
+std::optional<LiveContainer> from_runc(std::string_view text) {
+  const JsonOutline state{text};
+  if (!Process{state.parse("init_process_pid"), state.parse("init_process_start")}.is_alive())
     return std::nullopt;
-  const Json& config = state.at("config");
+  const JsonOutline config = state.outline("config");
   LiveContainer live;
   planner::Container& container = live.container;
-  for (const std::string label : config.at("labels"))
+  for (const std::string label : config.parse("labels"))
     if (const auto halves = cut(label, "="))
       container.annotations[std::string{halves->first}] = halves->second;
   // runc adds this label after those that it makes of the annotations.
   live.bundle = container.annotations["bundle"];
-  for (const Json& node : member_or_null(config, "devices"))
+  for (const Json& node : config.parse("devices"))
     container.devices.push_back({node.at("path"), "c", node.at("major"), node.at("minor")});
-  for (const Json& mount : member_or_null(config, "mounts"))
-    container.mounts.push_back({mount.at("destination")});
-  for (const Json& stage : member_or_null(config, "Hooks"))
+  for (const Json& stage : config.parse("Hooks"))
     for (const Json& hook : stage) container.hooks.push_back({.path = hook.at("path")});
   container.privileged =
-      contains(member_or_null(member_or_null(config, "capabilities"), "Bounding"), "CAP_SYS_ADMIN");
+      contains(config.outline("capabilities").parse("Bounding"), "CAP_SYS_ADMIN");
+  if (container.privileged)
+    for (const Json& mount : config.parse("mounts"))
+      container.mounts.push_back({mount.at("destination")});
   return live;
 }
 
@@ -64,7 +64,7 @@ std::optional<LiveContainer> read_live_container(const std::string& state_folder
   const std::string folder = join_path(state_folder, id);
   std::optional<LiveContainer> live;
   if (const auto state = read_file_if_present(folder + "/state.json", max_document_size))
-    live = from_runc(parse_json(*state, RepeatedKeys::last_wins));
+    live = from_runc(*state);
   else if (const auto status = read_file_if_present(folder + "/status", max_document_size))
     live = from_crun(parse_json(*status, RepeatedKeys::last_wins), folder);
   if (live) live->id = id;

@@ -11,7 +11,7 @@ struct LiveContainer {
   std::string id;
   std::string bundle;
   // This is from the runtime's own copy of the spec, as a bundle may be reused. It has no
-  // variables.
+  // variables, and may lack the mounts unless it is privileged.
   planner::Container container;
 };
 

@@ -67,11 +67,12 @@ kill_container() { kill -KILL "$("$RUNTIME" "${@:2}" state "$1" | jq .pid)"; }
   build_image
   PODMAN_FLAGS=(--runtime "$RUNTIME")
   id=$(podman_run --detach --device nvidia.com/gpu=1 "$IMAGE" sleep 600 3>&-)
+  manager=$(podman_run --detach --cap-add SYS_ADMIN --device nvidia.com/gpu=0 "$IMAGE" sleep 600 3>&-)
   asking
   privileged
   spec '.linux.devices = [{path: "/dev/nvidia2", type: "c", major: 195, minor: 2}]'
   create "$RUNTIME" privileged
-  holders_are "$id engine $(gpu_uuid 1)"
+  holders_are "$(printf '%s engine %s\n' "$id" "$(gpu_uuid 1)" "$manager" "$(gpu_uuid 0)" | sort)"
 }
 
 # on: runc/v2
@@ -80,7 +81,12 @@ kill_container() { kill -KILL "$("$RUNTIME" "${@:2}" state "$1" | jq .pid)"; }
   asking NVIDIA_VISIBLE_DEVICES=1
   create nvidia-container-runtime lives
   configure "nvidia-container-runtime.runtimes = ['/bin/true']"
-  for number in {1..200}; do nvidia-container-runtime create --bundle "$BUNDLE" "ended$number"; done
+  for number in {1..100}; do
+    nvidia-container-runtime create --bundle "$BUNDLE" "ended$number"
+    # These have the id of the one that lives, and so seem to have state.
+    install -D config.json "/run/bundles/$number/config.json"
+    nvidia-container-runtime create --bundle "/run/bundles/$number" lives
+  done
   (($(find /run/nvshim -type f | wc -l) < 25))
   holders_are "lives jit-cdi $(gpu_uuid 1)"
   has "$(nvidia-ctk metrics)" '{decision="granted"} 201'
@@ -88,7 +94,8 @@ kill_container() { kill -KILL "$("$RUNTIME" "${@:2}" state "$1" | jq .pid)"; }
 
 @test "a pod's names stay text in ps and in the metrics" {
   asking NVIDIA_VISIBLE_DEVICES=1
-  spec '.annotations = {"io.kubernetes.pod.uid": "u", "io.kubernetes.pod.namespace": "a\"} 1\nforged\\", "io.kubernetes.pod.name": "\u001b[2J"}'
+  spec '.annotations = {"io.kubernetes.pod.uid": "u", "io.kubernetes.pod.namespace": "a\"} 1\nforged\\", "io.kubernetes.pod.name": "\u001b[2J",
+    note: "\"]},\"devices\":[],\"labels\":[{\\"}'
   create nvidia-container-runtime odd
   equals "$(nvidia-ctk ps | wc -l)" 2
   lacks "$(nvidia-ctk ps)" $'\e'
