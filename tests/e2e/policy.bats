@@ -144,6 +144,26 @@ pod_asking() {
   fails_with "no GPU is left"
 }
 
+# The board is that of the test of csv mode in live.bats.
+@test "a Jetson, which cannot leave a GPU out, gives none while exclude-gpus is set" {
+  umount /proc/driver
+  mkdir -p /dev/nvgpu/igpu0
+  mknod -m 666 /dev/nvgpu/igpu0/ctrl c 195 2
+  echo 'dev, /dev/nvgpu/*/ctrl' | install -D /dev/stdin "${CONFIG%/*}/host-files-for-container.d/devices.csv"
+  echo '# R36 (release)' >/etc/nv_tegra_release
+  generate
+  configure 'nvshim.exclude-gpus = [0]'
+  for mode in csv cdi; do
+    use_mode $mode
+    asking NVIDIA_VISIBLE_DEVICES=all
+    in_container true
+    fails_with "exclude-gpus is set, and this platform gives either all of its GPUs or none"
+    asking NVIDIA_VISIBLE_DEVICES=none
+    in_container gpu-access
+    prints "$NO_GPU"
+  done
+}
+
 @test "a spec that is generated meanwhile lacks the excluded GPU, and asking for it still says why" {
   configure 'nvshim.exclude-gpus = [0]'
   for mode in management nvml; do
