@@ -32,6 +32,12 @@ std::vector<CheckResult> run_checks(const std::vector<Check>& checks, Context& c
       if (const std::string& text = finding.remedy.str();
           text.starts_with("# ") && !cut(text, "NVSHIM_CONFIG"))
         finding.remedy = advice(config::with_place_of_settings(text.substr(2), context.loaded));
+      // That command would put other paths in place of the installer's.
+      if (config::is_installers(context.loaded.path) &&
+          finding.remedy.str().starts_with("nvidia-ctk runtime configure"))
+        finding.remedy = advice(
+            "delete the installer's pod, so that the next one registers the handlers; its NRI "
+            "plugin needs none");
       results.push_back({name, std::move(finding)});
     }
   }

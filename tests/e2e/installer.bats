@@ -116,6 +116,10 @@ leave_nvidias_files() {
   run "$TOOLKIT/nvidia-ctk" doctor
   has "$output" "# set nvshim.require-kubelet-allocation = true in the installer's NVSHIM_CONFIG"
   lacks "$output" --in-place
+  "$TOOLKIT/nvidia-ctk" runtime configure --runtime containerd --remove
+  equals "$(engine_files)" "$ORIGINAL"
+  run "$TOOLKIT/nvidia-ctk" doctor
+  has "$output" "# delete the installer's pod"
 
   once
   "$TOOLKIT/nvidia-ctk" explain --env "NVIDIA_VISIBLE_DEVICES=$(gpu_uuid 0)"
