@@ -4,7 +4,8 @@ source "$BATS_TEST_DIRNAME/cluster/node.bash"
 source "$BATS_TEST_DIRNAME/cluster/pods.bash"
 
 CHART=$MANIFESTS/../helm/nvshim
-AUDIT=/run/log/nvshim/audit.log
+# The pages put the device plugin in this namespace.
+PLUGIN=nvidia-device-plugin
 
 setup() {
   prepare_node
@@ -12,23 +13,18 @@ setup() {
 }
 teardown() { describe_cluster; }
 
-# Usage: release CONFIG_LINES HELM_FLAG... Installs or upgrades, and waits for the roll-out.
-release() {
-  printf '[nvshim]\naudit-log = "%s"\n%s\n' $AUDIT "$1" >/run/config.toml
-  helm upgrade --install nvshim "$CHART" --namespace nvshim --create-namespace --set metrics.enabled=true \
-    --set-file config=/run/config.toml "${@:2}" >/dev/null
-  kubectl rollout status --namespace nvshim --timeout "${ROLL_OUT:-$PATIENCE}s" daemonset/nvshim-installer
-}
+upgrade() { helm upgrade nvshim "$CHART" --namespace nvshim --reuse-values "$@" >/dev/null; }
 on_node() { kubectl exec --namespace nvshim daemonset/nvshim-installer -- nvidia-ctk "$@"; }
-decision_for() { jq -r --arg pod "$1" 'select(.pod == $pod) | .decision' $AUDIT; }
 scrape() {
   curl --silent --fail "http://$(kubectl get pods --namespace nvshim --output 'jsonpath={.items[0].status.podIP}'):9835/metrics"
+}
+has_refused_value() {
+  has "$(kubectl logs --namespace nvshim daemonset/nvshim-installer)" "NVSHIM_CONFIG:1: require-kubelet-allocation must be"
 }
 has_engine_files() { equals "$(engine_files)" "$1"; }
 start_bare_cluster() {
   start_cluster
   load_installer_image
-  kubectl label node/node nvidia.com/gpu.present=true
 }
 
 # on: runc/v1/sid
@@ -38,10 +34,10 @@ start_bare_cluster() {
   mkdir /run/rendered
   "$MANIFESTS/render" /run/rendered
   for file in /run/rendered/*; do diff "$file" "$MANIFESTS/${file##*/}"; done
-  has "$(helm template "$CHART")" "nvshim-installer:$("$NVSHIM_BUILD/stage/bin/nvidia-ctk" --version | grep -oP '[0-9.]+$' | tail -n 1)"
   lacks "$(helm template "$CHART")" METRICS
   has "$(helm template "$CHART" --set engine=crio)" /var/run/crio/crio.sock
   has "$(helm template "$CHART" --set engine=k3s)" /var/lib/rancher/k3s/agent/etc/containerd/config.toml
+  lacks "$(helm template "$CHART" --set engine=k3s)" RuntimeClass
   for value in engine=docker metrics.port=0 keepOnExist=true driverRoot=relative; do
     run helm template "$CHART" --set $value
     fails_with schema
@@ -53,29 +49,32 @@ start_bare_cluster() {
   echo '  pod_annotations = ["*"]' >>/etc/containerd/config.toml
   original=$(engine_files)
   start_bare_cluster
-  release 'require-kubelet-allocation = "warn"'
+  follow kubernetes.md 'helm install nvshim'
   containerd=$(pid_of containerd)
   start_device_plugin
+  sees_gpu_by_the_page
+  follow fleet.md 'allocation = "warn"'
   start_pod rehearsal 1 'variable("all")'
   has_every_gpu rehearsal
-  equals "$(decision_for rehearsal)" would-drop
+  has "$(follow fleet.md would-drop)" default/rehearsal
 
-  sh -c 'until [ -e /run/upgraded ]; do kubectl exec rehearsal -- echo ok || echo failed; done' >/run/execs 2>&1 3>&- &
+  sh -c 'until [ -e /run/upgraded ]; do kubectl exec rehearsal -- sh -c "echo ok" || echo failed; done' >/run/execs 2>&1 3>&- &
   loop=$!
-  release $'require-kubelet-allocation = true\nkubelet-exempt-namespaces = ["plugin"]'
+  follow fleet.md 'allocation = true'
+  follow fleet.md metrics.enabled
   touch /run/upgraded && wait $loop
   equals "$(sort -u /run/execs) $(pid_of containerd)" "ok $containerd"
 
   # This pod is unprivileged and asks for all, as NVIDIA's plugin does.
-  kubectl create namespace plugin
-  patiently kubectl get --namespace plugin serviceaccount/default
-  kubectl run --namespace plugin plugin --image "$IMAGE" --overrides '{"spec": {"runtimeClassName": "nvidia", "terminationGracePeriodSeconds": 1}}'
+  kubectl create namespace $PLUGIN
+  patiently kubectl get --namespace $PLUGIN serviceaccount/default
+  kubectl run --namespace $PLUGIN plugin --image "$IMAGE" --overrides '{"spec": {"runtimeClassName": "nvidia", "terminationGracePeriodSeconds": 1}}'
   kubectl run forger --image "$IMAGE" --overrides '{"spec": {"runtimeClassName": "nvidia", "terminationGracePeriodSeconds": 1}}' \
-    --annotations io.kubernetes.cri.sandbox-namespace=plugin
+    --annotations io.kubernetes.cri.sandbox-namespace=$PLUGIN
   start_pod greedy 1 'variable("all")'
-  kubectl wait --namespace plugin --timeout "${PATIENCE}s" --for condition=Ready pod/plugin
+  kubectl wait --namespace $PLUGIN --timeout "${PATIENCE}s" --for condition=Ready pod/plugin
   await_pods forger
-  equals "$(kubectl exec --namespace plugin plugin -- gpu-access)" "$ALL_GPUS"
+  equals "$(kubectl exec --namespace $PLUGIN plugin -- gpu-access)" "$ALL_GPUS"
   has_no_gpu forger
   has_its_allocation greedy 1
   offers_gpus 4
@@ -83,28 +82,32 @@ start_bare_cluster() {
   gpu=$(allocated_to greedy)
   equals "$(on_node ps --json | jq -r '.[] | select(.pod == "greedy") | .gpus[]')" "$gpu"
   has "$(on_node explain --pod default/forger)" "the kubelet allocated no GPU"
-  has "$(on_node doctor)" "containerd has the handler nvidia"
+  has "$(follow fleet.md 'nvidia-ctk doctor')" "containerd has the handler nvidia"
   scrape >/run/metrics
   promtool check metrics </run/metrics
   grep "^nvshim_gpu_holders{.*$gpu\"} 3" /run/metrics
   grep '^nvshim_gpu_holder_info{.*pod="greedy"' /run/metrics
   grep -x 'nvshim_decisions_total{decision="would-drop"} 1' /run/metrics
 
-  ROLL_OUT=25 run release 'require-kubelet-allocation = "yes"'
+  upgrade --set-file config=<(echo 'nvshim.require-kubelet-allocation = "yes"')
+  patiently has_refused_value
+  run kubectl rollout status --namespace nvshim --timeout 12s daemonset/nvshim-installer
   fails_with "timed out"
-  has "$(kubectl logs --namespace nvshim daemonset/nvshim-installer)" "NVSHIM_CONFIG:3: require-kubelet-allocation must be"
   equals "$(kubectl get --namespace nvshim daemonset/nvshim-installer --output 'jsonpath={.status.numberReady}')" 0
   start_pod meanwhile 1 'variable("all")'
   has_its_allocation meanwhile 1
 
-  helm uninstall --namespace nvshim nvshim
+  follow fleet.md 'helm uninstall'
   patiently has_engine_files "$original"
 }
 
 @test "with the values for NRI, a pod gets what its annotation names, and no engine file changes" {
   original=$(engine_files)
   start_bare_cluster
-  release '' --set nri.enabled=true --set 'nri.namespaces={default}'
+  follow nri.md 'helm install nvshim'
+  load_image "$BUNDLE/rootfs" docker.io/library/debian:12-slim
+  has "$(follow nri.md 'kind: Pod')" "GPU 3: NVIDIA"
+  kubectl config set-context --current --namespace $PLUGIN
   kubectl run monitor --image "$IMAGE" --annotations nvidia.cdi.k8s.io/pod=management.nvidia.com/gpu=all
   await_pods monitor
   has_every_gpu monitor

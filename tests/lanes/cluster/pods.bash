@@ -113,3 +113,23 @@ apply_installer() {
   kubectl label node/node nvidia.com/gpu.present=true
   patiently kubectl wait --namespace nvshim --for 'jsonpath={.status.numberReady}=1' daemonset/nvshim-installer
 }
+
+# Usage: follow PAGE WORDS. Runs the first block of shell commands in docs/PAGE that has those words,
+# in a folder that stands for a checkout.
+follow() {
+  local commands
+  commands=$(awk -v words="$2" '
+    /^```$/ && is_shell && index(block, words) { printf "%s", block; exit }
+    /^```/ { is_shell = $0 == "```sh"; block = ""; next }
+    { block = block $0 "\n" }' "$MANIFESTS/../../docs/$1")
+  has "$commands" "$2"
+  mkdir -p /run/checkout
+  ln -sfn "$MANIFESTS/.." /run/checkout/packaging
+  (cd /run/checkout && NODE=node REGISTRY=registry.example bash -euo pipefail -c "$commands")
+}
+
+# The last step of docs/kubernetes.md, with the test's image under the name that the pod asks for.
+sees_gpu_by_the_page() {
+  load_image "$BUNDLE/rootfs" docker.io/library/debian:12-slim
+  has "$(follow kubernetes.md test-pod.yaml)" "GPU 0: NVIDIA"
+}
