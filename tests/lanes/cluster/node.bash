@@ -61,7 +61,7 @@ install_node_programs() {
   # The installer looks for containerd in the usual folders, and not on the test's PATH.
   containerd=$(command -v containerd)
   ln -sf "${containerd%/*}"/{containerd,containerd-shim-runc-v2,ctr} /usr/local/bin
-  ln -sf "$CLUSTER_PROGRAMS"/{etcd,helm,kube*,promtool} /usr/local/bin
+  ln -sf "$CLUSTER_PROGRAMS"/{etcd,helm,kube*} "$NVSHIM_BUILD/lanes/prometheus/usr/bin/promtool" /usr/local/bin
   ln -sf "$CLUSTER_PROGRAMS/runc" /usr/local/lib/runc
   cp "$SIM/../lanes/cluster/runc-with-driver" "$(command -v runc)"
 }
