@@ -17,6 +17,8 @@ namespace {
 namespace po = boost::program_options;
 
 constexpr Option help_option{"help,h", "", "Show this help"};
+constexpr Option argp_help_option{"help,h,?", "", help_option.help};
+constexpr Option argp_usage_option{"usage", "", "Show only the synopsis", "", true};
 
 std::string first_name(std::string_view names) {
   return std::string{names.substr(0, names.find(','))};
@@ -26,9 +28,19 @@ std::string in_backticks(const std::string& words) {
   return ShellLine{split_list(words, ' ')}.in_backticks();
 }
 
+Strings names_of(const Option& option) {
+  Strings names = split_list(option.names);
+  append(names, split_list(option.exact_aliases));
+  return names;
+}
+
+bool is_abbreviable(const Option& option, const std::string& name) {
+  return !option.exact_only && !contains(split_list(option.exact_aliases), name);
+}
+
 std::string spelling(const Option& option) {
   Strings names;
-  for (const std::string& name : split_list(option.names))
+  for (const std::string& name : names_of(option))
     names.push_back((name.size() == 1 ? "-" : "--") + name);
   return join(names) + (option.value.empty() ? "" : " ") + std::string{option.value};
 }
@@ -37,7 +49,7 @@ po::value_semantic* optional_value() { return po::value<std::string>()->implicit
 
 // One of the commands that a command line names, such as `nvidia-ctk cdi`, and what it was given.
 struct Level {
-  Level(const Command& named, std::string words);
+  Level(const Command& named, std::string words, bool has_argp_help);
 
   const Command& command;
   std::string path;
@@ -50,20 +62,22 @@ struct Level {
   std::map<std::string, Strings, std::less<>> given;
   Strings operands;
   Strings warnings;
+  Strings ignored_options;  // These warnings are given only if the command runs.
   std::optional<UsageError> mistake;
 };
 
-Level::Level(const Command& named, std::string words)
+Level::Level(const Command& named, std::string words, bool has_argp_help)
     : command{named}, path{std::move(words)}, options{named.options} {
-  options.push_back(help_option);
+  options.push_back(has_argp_help ? argp_help_option : help_option);
+  if (has_argp_help) options.push_back(argp_usage_option);
   for (const Option& option : options)
-    for (const std::string& name : split_list(option.names)) {
+    for (const std::string& name : names_of(option)) {
       by_name.emplace(name, option);
       // Every name takes =VALUE, a switch's too. In a cluster such as -kn, a switch takes nothing.
       const boost::shared_ptr<po::option_description> description{
           new po::option_description{name.c_str(), optional_value()}};
       all_names.add(description);
-      if (!option.exact_only) abbreviable_names.add(description);
+      if (is_abbreviable(option, name)) abbreviable_names.add(description);
       if (name.size() == 1)
         abbreviable_names.add_options()(("," + name).c_str(), option.value.empty()
                                                                   ? new po::untyped_value{true}
@@ -71,18 +85,42 @@ Level::Level(const Command& named, std::string words)
     }
 }
 
+std::string usage_line(const Level& level, std::string_view options) {
+  std::string text = fmt::format("Usage: {} {}", level.path, options);
+  if (!level.command.subcommands.empty()) text += " COMMAND";
+  if (!level.command.operands.empty()) text += fmt::format(" {}", level.command.operands);
+  return text + "\n";
+}
+
+std::string synopsis_of(const Level& level) {
+  Strings options;
+  for (const Option& option : level.options) {
+    // An optional value counts only after an equals sign.
+    const std::string value =
+        option.value.starts_with('[')
+            ? fmt::format("[={}", option.value.substr(1))
+            : fmt::format("{}{}", option.value.empty() ? "" : "=", option.value);
+    options.push_back(fmt::format("[--{}{}]", first_name(option.names), value));
+  }
+  return usage_line(level, join(options, " "));
+}
+
+// The scripts in packaging/help make the man pages, the completion and docs/commands.md from this.
 std::string help_of(const Level& level) {
   const Command& command = level.command;
-  std::string text = fmt::format("{}\n\nUsage: {} [OPTION...]", command.summary, level.path);
-  if (!command.subcommands.empty()) text += " COMMAND";
-  if (!command.operands.empty()) text += fmt::format(" {}", command.operands);
-  text += command.subcommands.empty() ? "\n" : "\n\nCommands:\n";
+  std::string text = fmt::format("{}\n\n{}", command.summary, usage_line(level, "[OPTION...]"));
+  if (const auto names = cut(command.names, ","))
+    text += fmt::format("Aliases: {}\n", join(split_list(names->second)));
+  if (!command.subcommands.empty()) text += "\nCommands:\n";
   for (const Command& subcommand : command.subcommands)
     text += fmt::format("  {:<33} {}\n", first_name(subcommand.names), subcommand.summary);
 
   text += "\nOptions:\n";
   for (const Option& option : level.options) {
-    text += fmt::format("  {}\n        {}\n", spelling(option), option.help);
+    text += fmt::format("  {}\n        {}\n", spelling(option),
+                        option.why_ignored.empty()
+                            ? std::string{option.help}
+                            : fmt::format("Has no effect, since {}", option.why_ignored));
     if (!option.variables.empty())
       text += fmt::format("        Variable: {}\n", join(split_list(option.variables), " or "));
   }
@@ -93,7 +131,7 @@ std::string help_of(const Level& level) {
 // to an abbreviation, as `cdi generate -v` has always meant --vendor.
 Level& owner_of(const std::string& name, std::vector<Level>& levels) {
   const auto is_abbreviated = [&](const auto& known) {
-    return known.first.starts_with(name) && !known.second.exact_only;
+    return known.first.starts_with(name) && is_abbreviable(known.second, known.first);
   };
   if (name.size() == 1 && std::ranges::count_if(levels.back().by_name, is_abbreviated) == 1)
     return levels.back();
@@ -186,7 +224,8 @@ void read_words(const Strings& words, std::vector<Level>& levels) {
 // A mistake is kept for later, so that the commands above can first set up the log.
 std::vector<Level> read_levels(const Command& program, Strings words) {
   std::vector<Level> levels;
-  levels.emplace_back(program, first_name(program.names));
+  levels.emplace_back(program, first_name(program.names), program.has_argp_help);
+  bool asks_for_help = false;
   while (true) {
     Level& level = levels.back();
     try {
@@ -196,12 +235,20 @@ std::vector<Level> read_levels(const Command& program, Strings words) {
       return levels;
     }
     const auto& subcommands = level.command.subcommands;
+    if (!subcommands.empty() && !level.operands.empty() &&
+        (level.operands[0] == "help" || level.operands[0] == "h")) {
+      asks_for_help = true;
+      level.operands.erase(level.operands.begin());
+    }
     const auto next = std::ranges::find_if(subcommands, [&](const Command& subcommand) {
       return !level.operands.empty() && contains(split_list(subcommand.names), level.operands[0]);
     });
-    if (next == subcommands.end()) return levels;
+    if (next == subcommands.end()) {
+      if (asks_for_help) level.given["help"].emplace_back();
+      return levels;
+    }
     words.assign(level.operands.begin() + 1, level.operands.end());
-    levels.emplace_back(*next, level.path + " " + first_name(next->names));
+    levels.emplace_back(*next, level.path + " " + first_name(next->names), program.has_argp_help);
   }
 }
 
@@ -211,9 +258,14 @@ void add_level(Arguments& args, Level& level) {
     const std::string name = first_name(option.names);
     args.declared.insert(name);
     args.options.erase(name);
+    std::string given_as = "--" + name;
     for (const std::string& variable : split_list(option.variables))
-      if (const std::string value = environment_variable(variable.c_str()); !value.empty())
-        level.given.emplace(name, Strings{value});
+      if (const std::string value = environment_variable(variable.c_str());
+          !value.empty() && level.given.emplace(name, Strings{value}).second)
+        given_as = variable;
+    if (!option.why_ignored.empty() && level.given.contains(name))
+      level.ignored_options.push_back(
+          fmt::format("{} has no effect, since {}", given_as, option.why_ignored));
   }
   args.options.merge(level.given);
   args.operands = std::move(level.operands);
@@ -222,9 +274,8 @@ void add_level(Arguments& args, Level& level) {
 // Returns the help or the version, if one of them is asked for in place of running the command.
 std::string text_asked_for(const Level& level, const Arguments& args) {
   const Command& command = level.command;
-  if (args.has("help") ||
-      (!command.subcommands.empty() && !args.operands.empty() && args.operands[0] == "help"))
-    return help_of(level);
+  if (args.has("help")) return help_of(level);
+  if (level.by_name.contains("usage") && args.has("usage")) return synopsis_of(level);
   return level.by_name.contains("version") && args.on("version") ? std::string{command.version}
                                                                  : "";
 }
@@ -296,6 +347,8 @@ int dispatch(const Command& program, const Strings& arguments) {
       return 0;
     }
   }
+  for (const Level& level : levels)
+    for (const std::string& warning : level.ignored_options) log::warning(warning);
   return run(levels.back(), args);
 }
 

@@ -17,7 +17,16 @@ struct Option {
   std::string_view variables;  // the first of these that is set stands in for the option
   // A new option sets this if it would make a released abbreviation of another one ambiguous.
   bool exact_only = false;
+  std::string_view exact_aliases;  // more names, which are exact-only for the same reason
+  std::string_view why_ignored;
 };
+
+// An option that is accepted only because upstream has it. Its help, and a warning when it is used,
+// say that it "has no effect, since" `why`.
+constexpr Option ignored(std::string_view names, std::string_view value, std::string_view why,
+                         std::string_view variables = "") {
+  return {.names = names, .value = value, .variables = variables, .why_ignored = why};
+}
 
 // What the user gave, to the subcommand and to the commands above it. Asking for an option that
 // none of them declares throws std::logic_error.
@@ -48,6 +57,8 @@ struct Command {
   std::vector<Command> subcommands;
   std::function<void(const Arguments&)> before_subcommand;
   std::string_view version;  // what a `version` option prints
+  // Every command of such a program also has -? and --usage, as in programs that use glibc's argp.
+  bool has_argp_help = false;
 };
 
 // A mistake on the command line, as opposed to a failure.
@@ -60,7 +71,7 @@ void add_standard_options(Command& program, std::string_view debug_variables,
                           std::string_view quiet_variables);
 
 // Options take one dash or two, and may also follow a subcommand of the command that has them.
-// An abbreviation works, with a warning. Every command has --help.
+// An abbreviation works, with a warning. Every command has --help, and `help COMMAND` is the same.
 int dispatch(const Command& program, const Strings& arguments);
 
 // A program's whole main: dispatches, and logs any error, to stderr at least.

@@ -5,8 +5,8 @@ toml_dep = dependency('tomlplusplus', version: '>= 3.3', include_type: 'system')
 toml_dep = toml_dep.partial_dependency(compile_args: true, includes: true)
 json_dep = dependency('nlohmann_json', version: '>= 3.11')
 
-version_header = configure_file(output: 'version.hpp',
-  configuration: {'NVSHIM_VERSION': '"@0@"'.format(meson.project_version())})
+configure_file(input: 'version.hpp.in', output: 'version.hpp',
+  configuration: {'VERSION': meson.project_version()})
 
 # What cdi-lib needs. It is apart from the rest because the installed archive holds it.
 core_sources = files('error.cpp', 'files.cpp', 'json.cpp', 'paths.cpp', 'text.cpp')

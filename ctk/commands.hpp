@@ -14,6 +14,7 @@ commands::Command cdi_command();
 commands::Command config_command();
 commands::Command doctor_command();
 commands::Command explain_command();
+commands::Command info_command();
 commands::Command metrics_command();
 commands::Command ps_command();
 commands::Command runtime_command();

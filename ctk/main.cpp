@@ -13,12 +13,12 @@ int main(int argc, char** argv) {
       .options = {{"config,c", "FILE", "Use this config.toml", "NVIDIA_CTK_CONFIG"}},
       .subcommands = {ctk::about_the_node(ctk::explain_command(), arguments),
                       ctk::about_the_node(ctk::doctor_command(), arguments),
+                      ctk::about_the_node(ctk::info_command(), arguments),
                       ctk::about_the_node(ctk::ps_command(), arguments),
                       ctk::about_the_node(ctk::metrics_command(), arguments),
                       ctk::runtime_command(), ctk::cdi_command(), ctk::config_command(),
                       ctk::system_command(), hook::cdi_hooks_command("hook")},
-      .version =
-          "NVIDIA Container Toolkit CLI version " NVSHIM_VERSION "\nimplementation: nvshim\n"};
+      .version = "NVIDIA Container Toolkit CLI version " VERSION_LINES};
   commands::add_standard_options(program, "NVIDIA_CTK_DEBUG", "NVIDIA_CTK_QUIET");
   return contains(arguments, "hook") ? hook::run_as_hook(program, argc, argv)
                                      : commands::run_main(program, argc, argv);

@@ -4,7 +4,7 @@ ctk_sources = files(
   'doctor/cdi_checks.cpp', 'doctor/check.cpp', 'doctor/command.cpp', 'doctor/config_checks.cpp',
   'doctor/driver_checks.cpp', 'doctor/engine_checks.cpp', 'doctor/engines.cpp', 'explain.cpp',
   'explain_given.cpp', 'metrics_command.cpp', 'ps_command.cpp', 'runtime_command.cpp',
-  'system_command.cpp')
+  'info_command.cpp', 'system_command.cpp')
 all_sources += ctk_sources
 ctk_lib = static_library('ctk', custom_target(input: ctk_sources, kwargs: unity),
   dependencies: ctk_deps, override_options: optimize_for_size)

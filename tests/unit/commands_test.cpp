@@ -25,7 +25,7 @@ commands::Command tool(const std::function<int(const Arguments&)>& run) {
                            .options = {{"output,o", "FILE", "Where", "NVSHIM_TEST_A,NVSHIM_TEST_B"},
                                        {"device,d", "ID", "What"},
                                        {"config-folder", "FOLDER", "Where else"},
-                                       {"force,f", "", "Regardless"},
+                                       {.names = "force,f", .exact_aliases = "output-anyway"},
                                        {"using", "TOOL", "With what"},
                                        {.names = "outline", .exact_only = true}},
                            .run = run},
@@ -84,6 +84,7 @@ TEST_CASE("options and operands") {
       {"a letter above gives way to an abbreviation", "make -u a", "using=a []"},
       {"an exact-only option leaves abbreviations alone", "make --out a --outline",
        "outline= output=a []"},
+      {"so does an exact alias", "make --outp a --output-anyway --forc", "force=| output=a []"},
   };
   for (const Case& c : cases) {
     CAPTURE(c.why);
@@ -102,6 +103,8 @@ TEST_CASE("a mistake on the command line names what is valid") {
       {"make a --zest", "flag provided but not defined: --zest",
        "`tool make` takes --output, --device, --config-folder"},
       {"make --outl", "flag provided but not defined: --outl", "--outline, --help"},
+      {"make --output-any", "flag provided but not defined: --output-any", "--force"},
+      {"list --usage", "flag provided but not defined: --usage", "`tool list` takes --help"},
       {"make -fz", "flag provided but not defined: -fz", "`tool make` takes"},
       {"make ---f", "flag provided but not defined: ---f", "`tool make` takes"},
       {"make --=a", "flag provided but not defined: --=a", "`tool make` takes"},
@@ -166,6 +169,10 @@ TEST_CASE("help and the version are printed instead of running anything") {
   const Case cases[] = {
       {"--help", "Usage: tool [OPTION...] COMMAND"},
       {"help", "Make files"},
+      {"help mk", "Usage: tool make [OPTION...] FILE...\nAliases: mk\n"},
+      {"h list", "Usage: tool list"},
+      {"help bake", "Usage: tool [OPTION...] COMMAND"},
+      {"make --help", "--force, -f, --output-anyway\n"},
       {"mk -h", "Usage: tool make [OPTION...] FILE..."},
       {"make --help", "--output, -o FILE"},
       {"make --help", "Variable: NVSHIM_TEST_A or NVSHIM_TEST_B"},
