@@ -135,7 +135,7 @@ std::vector<commands::Command> hook_commands(const Consumer& consume) {
             .example = "nvidia-cdi-hook update-ldcache --folder /usr/lib64 <state.json",
             .options = {{"folder", "FOLDER",
                          "A folder of driver libraries in the container; may be repeated"},
-                        {"ldconfig-path", "FILE", "Ignored: no ldconfig is run"}}},
+                        commands::ignored("ldconfig-path", "FILE", "no ldconfig is run")}},
            update_ldcache),
       hook({.names = "create-symlinks",
             .summary = "Create symbolic links in the container",

@@ -169,9 +169,9 @@ commands::Command program() {
       .names = "nvidia-container-cli",
       .summary = "Configure a container for NVIDIA GPUs, and describe this host's driver",
       .example = "nvidia-container-cli info",
-      .options = {{"debug,d", "FILE", "Log everything to FILE"},
+      .options = {{"debug,d", "FILE", "Log everything to FILE", "NVC_DEBUG_FILE"},
                   {"load-kmods,k", "", "Load the kernel modules and create missing device nodes"},
-                  {"no-pivot,n", "", "Ignored: the root is never changed"},
+                  commands::ignored("no-pivot,n", "", "the root is never changed"),
                   {"user,u", "[USER[:GROUP]]", "Who loads NVML; write --user=USER"},
                   {"root,r", "FOLDER", "Where the driver is installed"},
                   {"ldcache,l", "FILE", "The driver root's ld.so.cache"},
@@ -187,7 +187,7 @@ commands::Command program() {
                 {{"pid,p", "PID",
                   "A process of the container; without it, we must be in its mount namespace"},
                  {"require,r", "EXPRESSION", "A requirement, such as cuda>=12.0"},
-                 {"ldconfig,l", "FILE", "Ignored: no ldconfig is run"},
+                 commands::ignored("ldconfig,l", "FILE", "no ldconfig is run"),
                  {"compute,c", "", "CUDA and OpenCL"},
                  {"utility,u", "", "NVML and nvidia-smi"},
                  {"video,v", "", "Video codecs"},
@@ -220,8 +220,8 @@ commands::Command program() {
             log::add_sink({log::Sink::Kind::file, args.value("debug"), log::Format::text});
             if (args.has("debug")) log::set_level(log::Level::debug);
           },
-      .version = "cli-version: " NVSHIM_VERSION "\nlib-version: " NVSHIM_VERSION
-                 "\nimplementation: nvshim\n"};
+      .version = "cli-version: " UPSTREAM_VERSION "\nlib-version: " VERSION_LINES,
+      .has_argp_help = true};
 }
 
 }  // namespace

@@ -113,8 +113,7 @@ commands::Command program() {
             .run = prestart},
            {.names = "poststart", .summary = "Do nothing", .example = example, .run = nothing},
            {.names = "poststop", .summary = "Do nothing", .example = example, .run = nothing}},
-      .version =
-          "NVIDIA Container Runtime Hook version " NVSHIM_VERSION "\nimplementation: nvshim\n"};
+      .version = "NVIDIA Container Runtime Hook version " VERSION_LINES};
 }
 
 }  // namespace

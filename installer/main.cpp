@@ -107,7 +107,7 @@ int main(int argc, char** argv) {
           "nvidia-ctk-installer --runtime containerd --cdi-enabled --driver-root / --no-daemon",
       .options = installer::options(),
       .run = installer::install,
-      .version = "nvidia-ctk-installer version " NVSHIM_VERSION "\nimplementation: nvshim\n"};
+      .version = "nvidia-ctk-installer version " VERSION_LINES};
   commands::add_standard_options(program, "TOOLKIT_DEBUG", "");
   return commands::run_main(program, argc, argv);
 }

@@ -13,7 +13,7 @@ namespace {
 
 // The low-level runtime adds its own lines. Docker reads the last that has the word "version".
 constexpr std::string_view version_banner =
-    "NVIDIA Container Runtime version " NVSHIM_VERSION "\nimplementation: nvshim\nspec: 1.3.0\n\n";
+    "NVIDIA Container Runtime version " VERSION_LINES "spec: 1.3.0\n\n";
 
 using Kind = log::Sink::Kind;
 

@@ -341,9 +341,10 @@ cat: can't open '/dev/nvidia-caps/nvidia-cap157': No such device or address
 }
 
 @test "nvidia-container-cli configures from inside the mount namespace, as LXC calls it" {
-  run unshare --mount sh -c 'nvidia-container-cli --user configure --no-cgroups --ldconfig=@/sbin/ldconfig \
+  run --separate-stderr unshare --mount sh -c 'nvidia-container-cli --user configure --no-cgroups --ldconfig=@/sbin/ldconfig \
     --device=1 --compute --require="cuda>=12" "$0" && ls "$0"/dev && chroot "$0" load-library libcuda.so.1' "$BUNDLE/rootfs"
   prints $'nvidia-uvm\nnvidia-uvm-tools\nnvidia0\nnvidiactl\n'"$CUDA"
+  equals "$stderr" "nvidia-container-cli: warning: --ldconfig has no effect, since no ldconfig is run"
   run unshare --mount nvidia-container-cli configure --no-cgroups --device=1 /
   fails_with "is the host's own"
 }
