@@ -30,6 +30,8 @@ struct ConfigKey {
 using SpelledValue = std::variant<bool, std::string, Strings>;
 
 std::span<const ConfigKey> config_keys();
+// `key` must be one of those, not a copy. Backticks in the text mark code.
+std::string_view description_of(const ConfigKey& key);
 // Names match in any letter case. Returns null for an unknown one.
 const ConfigKey* find_config_key(std::string_view full_name);
 const ConfigKey& nearest_config_key(std::string_view full_name);

@@ -68,6 +68,37 @@ int show_or_change(const Arguments& args) {
   return 0;
 }
 
+// Returns the key's line in a file that leaves it at its default.
+std::string default_line(const config::ConfigKey& key) {
+  engines::Editor line{engines::Syntax::toml, "", "the default config"};
+  line.set_plain({std::string{key.name}}, config::value_of(Config{}, key));
+  return line.text();
+}
+
+std::string type_of(const config::ConfigKey& key) {
+  if (!key.choices.empty()) return fmt::format("one of {}", key.choices);
+  if (std::holds_alternative<Strings Config::*>(key.member)) return "list of strings";
+  return key.takes_true() ? "boolean" : "string";
+}
+
+// The scripts in packaging/help make the man page and docs/config-keys.md from this.
+int describe_keys(const Arguments& /*unused*/) {
+  std::string text = "Above the first table:\n";
+  std::string_view table;
+  for (const config::ConfigKey& key : config::config_keys()) {
+    if (std::exchange(table, key.table) != key.table) text += fmt::format("\nUnder [{}]:\n", table);
+    text += fmt::format(
+        "  {}\n        {}{}\n        Type: {}\n        Default: {}", key.name,
+        config::description_of(key),
+        key.stricter
+            ? fmt::format(" It is a security key, and `{}` is its stricter value.", *key.stricter)
+            : "",
+        type_of(key), cut(default_line(key), " = ")->second);
+  }
+  commands::print(text);
+  return 0;
+}
+
 int write_default(const Arguments& args) {
   write_output(args.value("output"), default_config_text());
   return 0;
@@ -84,9 +115,7 @@ std::string default_config_text() {
   std::string_view table;
   for (const config::ConfigKey& key : config::config_keys()) {
     if (std::exchange(table, key.table) != key.table) text += fmt::format("\n[{}]\n", table);
-    engines::Editor line{engines::Syntax::toml, "", "the default config"};
-    line.set_plain({std::string{key.name}}, config::value_of(Config{}, key));
-    text += (contains(set_keys, key.name) ? "" : "#") + line.text();
+    text += (contains(set_keys, key.name) ? "" : "#") + default_line(key);
   }
   return text;
 }
@@ -99,6 +128,11 @@ commands::Command config_command() {
       .example = "nvidia-ctk config default --output /etc/nvidia-container-runtime/config.toml",
       .options = {output},
       .run = write_default};
+  const commands::Command keys{
+      .names = "keys",
+      .summary = "Describe every key of config.toml, with its type and default",
+      .example = "nvidia-ctk config keys",
+      .run = describe_keys};
   const std::vector<commands::Option> options{
       {"config-file,config,c", "FILE", "The file to read; if it is missing, the defaults"},
       {"set", "KEY[=VALUE]", "Set a key, or with =nil remove it; may be repeated"},
@@ -110,7 +144,7 @@ commands::Command config_command() {
           .example = "nvidia-ctk config --in-place --set nvidia-container-runtime.mode=cdi",
           .options = options,
           .run = show_or_change,
-          .subcommands = {print_default}};
+          .subcommands = {print_default, keys}};
 }
 
 }  // namespace nvshim::ctk
