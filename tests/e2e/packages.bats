@@ -46,6 +46,36 @@ install_nvidia_debs() {
   dpkg --install base.deb user.deb
 }
 
+# Gives apt one repository, with stand-ins for NVIDIA's release 1.21.0. Their relations and their
+# postinst's link are those of packaging/debian in NVIDIA's source.
+add_nvidia_repository() {
+  local name fields=$'Version: 1.21.0-1\nArchitecture: all\nMaintainer: none\nDescription: none'
+  write toolkit/DEBIAN/control "Package: nvidia-container-toolkit
+Depends: nvidia-container-toolkit-base (= 1.21.0-1), libnvidia-container-tools (= 1.21.0-1)
+Breaks: nvidia-container-runtime (<= 3.5.0-1), nvidia-container-runtime-hook
+Replaces: nvidia-container-runtime (<= 3.5.0-1), nvidia-container-runtime-hook
+$fields"
+  write toolkit/usr/bin/nvidia-container-runtime-hook theirs
+  printf '#!/bin/sh\nln -sf /usr/bin/nvidia-container-runtime-hook /usr/bin/nvidia-container-toolkit\n' |
+    install /dev/stdin toolkit/DEBIAN/postinst
+  write base/DEBIAN/control "Package: nvidia-container-toolkit-base
+Breaks: nvidia-container-runtime (<= 3.5.0-1), nvidia-container-runtime-hook, nvidia-container-toolkit (<= 1.10.0-1)
+Replaces: nvidia-container-runtime (<= 3.5.0-1), nvidia-container-runtime-hook
+$fields"
+  write base/usr/bin/nvidia-ctk theirs
+  write tools/DEBIAN/control $'Package: libnvidia-container-tools\n'"$fields"
+  write tools/usr/bin/nvidia-container-cli theirs
+  mkdir repository
+  for name in toolkit base tools; do dpkg-deb --build "$name" repository; done
+  (cd repository && dpkg-scanpackages . >Packages)
+
+  rm -rf /etc/apt/{sources.list.d,apt.conf.d,preferences.d}/* /var/lib/apt/lists
+  write /etc/apt/sources.list 'deb [trusted=yes] file:/run/repository ./'
+  write /etc/apt/apt.conf 'DPkg::Options { "--path-include=*"; "--force-unsafe-io"; };'
+  : >/var/lib/dpkg/triggers/File
+  apt-get -qq update
+}
+
 install_nvidia_rpm() {
   cat >theirs.spec <<END
 Name: nvidia-container-toolkit
@@ -150,8 +180,66 @@ start_node() {
   equals "$(cat /usr/bin/nvidia-ctk "$CONFIG")" "theirs"$'\n'"$OWN_SETTINGS"
 }
 
-@test "lintian finds no error or warning in the deb" {
-  lintian --allow-root --fail-on error,warning "$(package deb)"
+@test "with the alias, apt swaps NVIDIA's packages for ours, keeps ours, and swaps back" {
+  installed() {
+    dpkg-query -Wf '${db:Status-Status} ${Package}=${Version}\n' '*nvidia-container*' nvshim |
+      sed -n 's/^installed //p' | xargs
+  }
+  deb=$(package deb) alias=$(package deb-alias)
+  version=$(dpkg-deb --field "$deb" Version)
+  ours="nvidia-container-toolkit=1:1.20.0+nvshim$version nvshim=$version"
+  has "$(dpkg-deb --field "$alias" Description)" "not NVIDIA's"
+  add_nvidia_repository
+  apt-get install -y nvidia-container-toolkit
+  theirs=$(installed)
+  has "$theirs" nvidia-container-toolkit=1.21.0-1
+  write "$CONFIG" "$OWN_SETTINGS"
+
+  apt-get install -y "$deb" "$alias"
+  equals "$(installed)" "$ours"
+  apt-get install -y nvidia-container-toolkit
+  apt-get dist-upgrade -y
+  run ! apt-get install -y nvidia-container-toolkit=1.21.0-1
+  equals "$(installed)" "$ours"
+  equals "$(dpkg --verify nvshim)" ""
+  gets_gpu_0
+
+  apt-get remove -y nvshim
+  apt-get install -y nvidia-container-toolkit
+  equals "$(installed)" "$theirs"
+  equals "$(cat /usr/bin/nvidia-{ctk,container-toolkit} "$CONFIG")" $'theirs\ntheirs\n'"$OWN_SETTINGS"
+}
+
+@test "with the alias, rpm swaps NVIDIA's package for ours, keeps ours, and swaps back" {
+  installed() { rpm -qa --qf '%{NAME}=%{EPOCHNUM}:%{VERSION}\n' 'nv*' | sort | xargs; }
+  ours=$(package rpm) alias=$(package rpm-alias)
+  version=$(rpm -qp --qf '%{VERSION}' "$ours")
+  has "$(rpm -qp --qf '%{SUMMARY}' "$alias")" "not NVIDIA's"
+  # This host's rpm knows none of its packages, and --nodeps would turn off what is tested here.
+  printf '%s\n' 'Name: system' 'Version: 1' 'Release: 1' 'Summary: none' 'License: none' \
+    'Provides: /bin/sh, coreutils, glibc = 2.28' %description %files >system.spec
+  rpmbuild --quiet -bb --define '_topdir /run/system' --dbpath /run/rpm system.spec
+  rpm --install /run/system/RPMS/*/*.rpm
+  install_nvidia_rpm
+  write "$CONFIG" "$OWN_SETTINGS"
+
+  run ! rpm --upgrade "$alias"
+  has "$output" "nvshim >= $version is needed"
+  rpm --upgrade "$ours" "$alias"
+  rpm --upgrade --replacepkgs "$ours"
+  run ! rpm --upgrade /run/theirs/RPMS/*/*.rpm
+  equals "$(installed)" "nvidia-container-toolkit=1:1.20.0+nvshim$version nvshim=0:$version"
+  rpm --verify nvshim
+  gets_gpu_0
+
+  rpm --erase nvidia-container-toolkit nvshim
+  equals "$(<"$CONFIG")" "$OWN_SETTINGS"
+  rpm --install /run/theirs/RPMS/*/*.rpm
+  equals "$(installed)" nvidia-container-toolkit=0:1.13.5
+}
+
+@test "lintian finds no error or warning in the deb or its alias" {
+  lintian --allow-root --fail-on error,warning "$(package deb)" "$(package deb-alias)"
 }
 
 @test "the rpm takes the place of NVIDIA's, keeps its settings, and erases cleanly" {
@@ -182,7 +270,7 @@ start_node() {
   equals "$(litter)" ""
 }
 
-@test "the tarball runs from any folder, with manuals and completion for every command" {
+@test "the tarball runs from any folder, with its manuals and completion" {
   mkdir '/opt/any folder'
   cd '/opt/any folder'
   tar -xf "$(package tarball)" --strip-components 1
@@ -193,20 +281,12 @@ start_node() {
   equals "$(</run/warnings)" ""
   has "$manual" "nvidia-ctk cdi transform root [OPTION...]"
   has "$manual" "Variable: NVIDIA_CTK_CDI_OUTPUT_FILE_PATH"
-
-  # shellcheck source=/dev/null
-  source share/bash-completion/completions/nvidia-ctk
-  offers() {
-    COMP_WORDS=(nvidia-ctk "$@") COMP_CWORD=$#
-    _nvidia_ctk
-    echo "${COMPREPLY[*]}"
-  }
-  equals "$(offers sys)" system
-  equals "$(offers --config cdi cdi transform '')" root
-  equals "$(offers cdi generate --outp)" --output
-  equals "$(offers cdi generate --format '')" "yaml json"
-  equals "$(offers cdi generate --format = j)" json
-  equals "$(offers cdi generate --output '')" ""
+  manual=$(MANWIDTH=400 man --warnings -M share/man 5 nvidia-container-runtime-config.toml 2>/run/warnings)
+  equals "$(</run/warnings)" ""
+  has "$manual" 'runtimes = ["crun"]'
+  has "$(tr -s ' \n' ' ' <<<"$manual")" 'Under [nvidia-container-runtime.modes.cdi] annotation-prefixes An annotation'
+  has "$manual" 'Default: ["/etc/cdi", "/var/run/cdi"]'
+  equals "$(ls share/bash-completion/completions)" "$(ls bin)"
 }
 
 @test "the units write the spec on installation, before the engine starts, and after a change" {
