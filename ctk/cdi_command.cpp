@@ -58,8 +58,7 @@ driver::Generation generation_for(const Arguments& args) {
       .settings = {driver::hook_program_path(hook.empty() ? "nvidia-cdi-hook" : hook),
                    hook_names_in(args, "disable-hook"), hook_names_in(args, "enable-hook"),
                    args.list("feature-flag"), args.value("ldconfig-path")},
-      .csv = {args.has("csv.file") ? args.list("csv.file")
-                                   : driver::csv_files(config.csv_mount_spec_path, false),
+      .csv = {args.has("csv.file") ? args.list("csv.file") : driver::csv_source_of(config).files,
               args.list("csv.ignore-pattern"), args.value("csv.compat-container-root")}};
   if (args.has("device-id")) generation.device_ids = args.list("device-id");
   for (std::string& id : generation.device_ids)
@@ -73,11 +72,11 @@ driver::Generation generation_for(const Arguments& args) {
     generation.settings.feature_flags.emplace_back("no-additional-gids-for-device-nodes");
   for (const std::string& flag : generation.settings.feature_flags)
     if (!contains(Strings{"disable-ipc-discoverer", "no-additional-gids-for-device-nodes",
-                          "disable-nvsandboxutils"},
+                          "disable-multiple-csv-devices", "disable-nvsandboxutils"},
                   flag))
       log::warning(
-          fmt::format("the feature flag {} has no effect; disable-ipc-discoverer and "
-                      "no-additional-gids-for-device-nodes do",
+          fmt::format("the feature flag {} has no effect; disable-ipc-discoverer, "
+                      "disable-multiple-csv-devices and no-additional-gids-for-device-nodes do",
                       printable(flag)));
 
   driver::Options& options = generation.options;
@@ -187,7 +186,7 @@ commands::Command generate_command() {
               {"format", "yaml|json", "Default: by the output's name, else yaml",
                "NVIDIA_CTK_CDI_GENERATE_OUTPUT_FORMAT"},
               {"mode,discovery-mode", "MODE",
-               "auto, nvml, management, csv, imex, gds, mofed, gdrcopy or nvswitch",
+               "auto, nvml, management, csv, wsl, imex, gds, mofed, gdrcopy or nvswitch",
                "NVIDIA_CTK_CDI_GENERATE_MODE"},
               {"driver-root", "FOLDER", "Where the driver is installed; default: the config's root",
                "NVIDIA_CTK_DRIVER_ROOT"},
@@ -219,7 +218,8 @@ commands::Command generate_command() {
               {"enable-hook,enable-hooks", "LIST", "Hooks to keep even so",
                "NVIDIA_CTK_CDI_GENERATE_ENABLED_HOOKS"},
               {"feature-flag,feature-flags", "LIST",
-               "disable-ipc-discoverer, no-additional-gids-for-device-nodes",
+               "disable-ipc-discoverer, disable-multiple-csv-devices, "
+               "no-additional-gids-for-device-nodes",
                "NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS"},
               {"csv.file", "LIST", "The CSV files of csv mode",
                "NVIDIA_CTK_CDI_GENERATE_CSV_FILES"},

@@ -116,6 +116,12 @@ Json additions(const Container& before, const Container& after, const Survey& su
   if (plan.operations.empty()) return added;
 
   for (const driver::Node& node : plan.host_nodes) add_node(node.device);
+  if (survey.platform) {
+    for (const cdi::Mount& mount : survey.platform->files.mounts)
+      added["mounts"].push_back(
+          {{"source", mount.host_path}, {"destination", mount.container_path}});
+    return added;
+  }
   const driver::Files& files = survey.driver->installation.files;
   for (const Operation& operation : plan.operations)
     if (const auto* mount = std::get_if<BindMount>(&operation))

@@ -51,13 +51,22 @@ cdi::Edits drm_edits(const std::string& bus_id, const Options& options,
 cdi::Edits companion_edits(const Companion& companion, const Options& options,
                            const EditSettings& settings) {
   cdi::Edits edits;
-  for (const std::string& pattern : split_list(companion.nodes))
-    for (const std::string& path : matching_nodes(options, pattern))
-      add_existing_node(edits, settings, options, path);
+  const auto add_nodes_under = [&](const Options& where) {
+    for (const std::string& pattern : split_list(companion.nodes))
+      for (const std::string& path : matching_nodes(where, pattern))
+        add_existing_node(edits, settings, where, path);
+  };
+  add_nodes_under(options);
+  // udev makes these nodes, so a driver container's own /dev may never get them.
+  const bool is_on_host = edits.empty() && !options.root.empty() && options.dev_root.empty();
+  if (is_on_host) add_nodes_under({});
   if (companion.mode == "gds" && !edits.empty())
-    for (const char* path : {"/run/udev", "/etc/cufile.json"})
+    for (const char* path : {"/run/udev", "/etc/cufile.json"}) {
       if (exists(options.on_host(path)))
         edits.mounts.push_back(read_only_mount(options.on_host(path), path));
+      else if (is_on_host && exists(path))
+        edits.mounts.push_back(read_only_mount(path, path));
+    }
   return edits;
 }
 

@@ -80,30 +80,100 @@ Strings configuration_folders(const Options& options) {
   return folders;
 }
 
-Strings x_module_folders(const Files& libraries, std::string_view type) {
+// Debian and NixOS keep the modules beside the libraries.
+Strings x_module_folders(const Files& files, std::string_view type) {
+  Strings library_folders;
+  for (const File& file : files)
+    if (file.role == Role::library) append_new(library_folders, parent_path(file.real_path));
   Strings folders;
-  if (const File* libcuda = find_library(libraries, "libcuda.so."))
-    folders.push_back(parent_path(libcuda->real_path) + "/nvidia/xorg");
-  for (const char* modules : {"/usr/lib/xorg/modules", "/usr/lib64/xorg/modules"})
+  Strings module_folders;
+  for (const std::string& folder : library_folders) {
+    folders.push_back(join_path(folder, "nvidia/xorg"));
+    module_folders.push_back(join_path(folder, "xorg/modules"));
+  }
+  for (const char* folder : {"/usr/lib/xorg/modules", "/usr/lib64/xorg/modules",
+                             "/usr/X11R6/lib/modules", "/usr/X11R6/lib64/modules"})
+    append_new<std::string>(module_folders, folder);
+  for (const std::string& modules : module_folders)
     append(folders, {fmt::format("{}/updates/{}", modules, type), join_path(modules, type)});
   return folders;
 }
 
+// A folder to look in. `root` is the folder `prefix` of the host.
+struct Place {
+  const ConfinedRoot* root;
+  std::string prefix;
+  std::string folder;
+};
+using Places = std::vector<Place>;
+
+// Takes a file from the first place that has it. Without `container_folder` it keeps its path.
+void take_first(Files& files, Role role, const Places& places, Wanted wanted,
+                std::string_view container_folder = "") {
+  for (const auto& [root, prefix, folder] : places) {
+    const std::string path = join_path(folder, wanted.name);
+    const auto status = root->status(path);
+    if (!status || !S_ISREG(status->st_mode)) continue;
+    const std::string real = root->real_path(path).value_or(path);
+    return files.push_back({.role = role,
+                            .real_path = real,
+                            .container_path = container_folder.empty()
+                                                  ? path
+                                                  : join_path(container_folder, wanted.name),
+                            .needed_for = wanted.needed_for,
+                            .host_path = join_path(prefix, real)});
+  }
+}
+
+// Knows which folders exist, in the driver root or else where a search path leads outside it.
+class PlaceFinder {
+ public:
+  PlaceFinder(const ConfinedRoot& root, const Options& options)
+      : root_{root}, prefix_{options.root} {
+    if (prefix_.empty()) return;
+    host_.emplace("/");
+    outside_ = options.config_search_paths;
+    for (const std::string& path : search_paths_outside(root, options))
+      append(outside_,
+             {path, join_path(parent_path(path), "bin"), join_path(parent_path(path), "share")});
+  }
+
+  Places operator()(const Strings& folders) const {
+    Places places;
+    for (const std::string& folder : folders) {
+      if (root_.has(folder)) places.push_back({&root_, prefix_, folder});
+      if (std::ranges::any_of(outside_, [&](const std::string& top) {
+            return folder == top || folder.starts_with(top + "/");
+          }))
+        places.push_back({&host_.value(), "", folder});
+    }
+    return places;
+  }
+
+ private:
+  const ConfinedRoot& root_;
+  std::string prefix_;
+  std::optional<ConfinedRoot> host_;
+  Strings outside_;
+};
+
 // An RPM host's Vulkan file names its library by an absolute path. The library is placed there too,
 // since legacy mode puts libraries in the image's own folder.
-void add_libraries_named_by_path(const ConfinedRoot& root, Files& files) {
+void add_libraries_named_by_path(Files& files) {
   Files placed;
   for (const File& configuration : files) {
     if (!configuration.real_path.ends_with(".json") && !configuration.real_path.ends_with(".icd"))
       continue;
-    const std::string text = root.read(configuration.real_path, max_config_size).value_or("");
+    const std::string text =
+        result_of([&] { return read_file(configuration.host_path, max_config_size); }).value;
     for (const std::string& path : split_list(text, '"'))
       for (const File& library : path.starts_with('/') ? files : Files{})
         if (const std::string name = base_name(library.container_path);
             library.role == Role::library &&
             contains(Strings{name, library.soname}, base_name(path)))
           placed.push_back({Role::graphics_support, library.real_path,
-                            join_path(clean_path(parent_path(path)), name), 0, library.soname});
+                            join_path(clean_path(parent_path(path)), name), 0, library.soname,
+                            false, library.host_path});
   }
   append(files, placed);
 }
@@ -145,27 +215,16 @@ Files find_sockets(const Options& options) {
 Installation find_installation(const Options& options, const std::string& version) {
   const ConfinedRoot root{options.on_host("/")};
   Files files = find_libraries(root, options, version);
-  // Takes a file from the first folder that has it. Without `container_folder` it keeps its path.
-  const auto take = [&](Role role, const Strings& folders, Wanted wanted,
-                        std::string_view container_folder = "") {
-    for (const std::string& folder : folders) {
-      const std::string path = join_path(folder, wanted.name);
-      const auto status = root.status(path);
-      if (!status || !S_ISREG(status->st_mode)) continue;
-      const std::string real = root.real_path(path).value_or(path);
-      return files.push_back(
-          {role, real, container_folder.empty() ? path : join_path(container_folder, wanted.name),
-           wanted.needed_for});
-    }
-  };
+  const PlaceFinder places_of{root, options};
 
   Strings bin_folders = program_folders();
   for (const std::string& folder : options.library_search_paths)
     bin_folders.push_back(join_path(parent_path(folder), "bin"));
   // Debian reaches this one by links that its packages make only when they are configured.
   bin_folders.emplace_back("/usr/lib/nvidia/current");
-  std::erase_if(bin_folders, [&](const std::string& folder) { return !root.has(folder); });
-  for (const Wanted& program : programs) take(Role::program, bin_folders, program, "/usr/bin");
+  const Places bin_places = places_of(bin_folders);
+  for (const Wanted& program : programs)
+    take_first(files, Role::program, bin_places, program, "/usr/bin");
 
   append(files, find_sockets(options));
 
@@ -174,22 +233,29 @@ Installation find_installation(const Options& options, const std::string& versio
     const Strings names = root.list(folder);
     for (const std::string& name : names)
       if (name.starts_with("gsp") && name.ends_with(".bin"))
-        take(Role::firmware, {folder}, {name, capability::all});
+        take_first(files, Role::firmware, {{&root, options.root, folder}}, {name, capability::all});
     if (!names.empty()) break;
   }
 
-  const Strings data_folders = configuration_folders(options);
+  const Places data_places = places_of(configuration_folders(options));
+  // GKE has vulkan/ at the top of the driver root.
+  Places vulkan_places = data_places;
+  if (root.has("/vulkan")) vulkan_places.push_back({&root, options.root, "/"});
+  const auto take_graphics = [&](const Places& places, std::string_view name,
+                                 std::string_view container_folder = "") {
+    take_first(files, Role::graphics_support, places, {name, 0}, container_folder);
+  };
   for (const auto& [container_folder, name] : configurations)
-    take(Role::graphics_support, data_folders, {name, 0}, container_folder);
+    take_graphics(name.starts_with("vulkan/") ? vulkan_places : data_places, name,
+                  container_folder);
   // RPM hosts name Vulkan's file after the processor.
-  take(Role::graphics_support, data_folders,
-       {fmt::format("vulkan/icd.d/nvidia_icd.{}.json", native_architecture), 0}, "/etc");
-  take(Role::graphics_support, bin_folders, {"nvidia-xconfig", 0}, "/usr/bin");
-  take(Role::graphics_support, x_module_folders(files, "drivers"), {"nvidia_drv.so", 0});
-  take(Role::graphics_support, x_module_folders(files, "extensions"),
-       {"libglxserver_nvidia.so." + version, 0});
-  add_libraries_named_by_path(root, files);
-  for (File& file : files) file.host_path = options.on_host(file.real_path);
+  take_graphics(vulkan_places, fmt::format("vulkan/icd.d/nvidia_icd.{}.json", native_architecture),
+                "/etc");
+  take_graphics(bin_places, "nvidia-xconfig", "/usr/bin");
+  take_graphics(places_of(x_module_folders(files, "drivers")), "nvidia_drv.so");
+  take_graphics(places_of(x_module_folders(files, "extensions")),
+                "libglxserver_nvidia.so." + version);
+  add_libraries_named_by_path(files);
   return {version, std::move(files)};
 }
 

@@ -18,7 +18,8 @@ enum class Role {
 
 struct File {
   Role role;
-  std::string real_path;  // This path is inside the driver root, and has no link in it.
+  // This path has no link in it. It is inside the driver root, unless a search path leads outside.
+  std::string real_path;
   // The CDI modes mount the file here. The legacy hook puts libraries in the image's own folders.
   std::string container_path;
   Capabilities needed_for = 0;  // It is 0 for a file that only the CDI modes give.
@@ -37,6 +38,8 @@ struct Installation {
 Installation find_installation(const Options& options, const std::string& version);
 // Returns the sockets of the daemons that have been started, and MPS's folder.
 Files find_sockets(const Options& options);
+// Returns the library search paths that the driver root lacks and the host has.
+Strings search_paths_outside(const ConfinedRoot& root, const Options& options);
 // Returns the libraries of that version, and the few that have versions of their own.
 Files find_libraries(const ConfinedRoot& root, const Options& options, const std::string& version);
 

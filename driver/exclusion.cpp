@@ -42,6 +42,14 @@ Strings node_paths_of(const ProcGpu& gpu, const Options& options) {
   return paths;
 }
 
+// Returns the first id that names the GPU, or "".
+std::string id_naming(const ExcludedGpu& candidate, const Strings& ids) {
+  const auto id = std::ranges::find_if(ids, [&](const std::string& listed) {
+    return candidate.is_named(listed) || candidate.is_named("GPU-" + listed);
+  });
+  return id == ids.end() ? "" : *id;
+}
+
 }  // namespace
 
 // A spec that was written by hand may give the node another name in the container.
@@ -62,12 +70,29 @@ ExcludedGpus find_excluded_gpus(const Strings& ids, const Options& options, Kern
   if (ids.empty()) return excluded;
   for (const auto& [index, gpu] : number_gpus(ids, kernel, host)) {
     ExcludedGpu candidate{.index = index, .gpu = gpu};
-    const auto id = std::ranges::find_if(ids, [&](const std::string& listed) {
-      return candidate.is_named(listed) || candidate.is_named("GPU-" + listed);
-    });
-    if (id == ids.end()) continue;
-    candidate.id = *id;
+    candidate.id = id_naming(candidate, ids);
+    if (candidate.id.empty()) continue;
     candidate.node_paths = node_paths_of(gpu, options);
+    excluded.push_back(std::move(candidate));
+  }
+  return excluded;
+}
+
+ExcludedGpus find_excluded_gpus(const Strings& ids, const PlatformGpus& gpus) {
+  ExcludedGpus excluded;
+  for (const PlatformGpu& one : gpus) {
+    const Gpu& gpu = one.gpu;
+    ExcludedGpu candidate{
+        .index = gpu.index,
+        .gpu = {short_bus_id(gpu), gpu.fault.empty() ? gpu.minor : no_minor, gpu.uuid, gpu.model}};
+    candidate.id = id_naming(candidate, ids);
+    if (candidate.id.empty()) continue;
+    // A node that another GPU has too is the board's.
+    for (const cdi::DeviceNode& node : one.edits.device_nodes)
+      if (std::ranges::none_of(gpus, [&](const PlatformGpu& other) {
+            return &other != &one && contains(other.edits.device_nodes, node);
+          }))
+        candidate.node_paths.push_back(node.path);
     excluded.push_back(std::move(candidate));
   }
   return excluded;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver/host.hpp"
+#include "driver/platform_driver.hpp"
 
 namespace nvshim::driver {
 
@@ -20,6 +21,7 @@ using ExcludedGpus = std::vector<ExcludedGpu>;
 // is called only if the kernel's list leaves an id open.
 ExcludedGpus find_excluded_gpus(const Strings& ids, const Options& options, KernelGpus& kernel,
                                 const std::function<Host&()>& host);
+ExcludedGpus find_excluded_gpus(const Strings& ids, const PlatformGpus& gpus);
 
 // Takes out the GPUs' nodes, and the links that hooks would make to them. This is pure.
 void leave_out(const ExcludedGpus& excluded, cdi::Edits& edits);

@@ -7,6 +7,7 @@
 #include "driver/companions.hpp"
 #include "driver/exclusion.hpp"
 #include "driver/nvml/selection.hpp"
+#include "driver/platform_host.hpp"
 #include "driver/prepare.hpp"
 
 namespace nvshim::driver {
@@ -48,17 +49,27 @@ std::string name_of(const Device& device, const std::string& strategy) {
 // A device must have some edit.
 cdi::Device no_device() { return {.name = "none", .edits = {.env = {"NVCT_EMPTY_DEVICE="}}}; }
 
+// Under crun, a rootless container's folder for these nodes can be closed to its user.
+void open_caps_folder(cdi::Edits& edits, const EditSettings& settings) {
+  if (std::ranges::any_of(edits.device_nodes, [](const cdi::DeviceNode& node) {
+        return parent_path(node.path) == caps_folder;
+      }))
+    add_hook(edits, settings, "chmod", {"--mode", "755", "--path", std::string{caps_folder}});
+}
+
 // An engine applies a spec as it is written, so these GPUs must not be in it.
-ExcludedGpus gpus_to_leave_out(const Generation& generation, KernelGpus& kernel, Host& host) {
-  ExcludedGpus excluded = find_excluded_gpus(generation.excluded_gpus, generation.options, kernel,
-                                             [&]() -> Host& { return host; });
+ExcludedGpus announced(ExcludedGpus excluded) {
   for (const ExcludedGpu& one : excluded)
     log::info(fmt::format("leaving out GPU {}, since exclude-gpus lists {}", one.index, one.id));
   return excluded;
 }
 
-cdi::Spec describe_gpus(const Generation& generation) {
-  KernelGpus kernel{generation.options};
+ExcludedGpus gpus_to_leave_out(const Generation& generation, KernelGpus& kernel, Host& host) {
+  return announced(find_excluded_gpus(generation.excluded_gpus, generation.options, kernel,
+                                      [&]() -> Host& { return host; }));
+}
+
+cdi::Spec describe_gpus(const Generation& generation, KernelGpus& kernel) {
   Host host{generation.options, kernel};
   Strings warnings;
   for (const Gpu& gpu : host.live_nvml().gpus)
@@ -84,6 +95,7 @@ cdi::Spec describe_gpus(const Generation& generation) {
   for (const Device& device : devices) {
     cdi::Edits edits;
     add_nodes(edits, generation, table.device_nodes(device));
+    open_caps_folder(edits, generation.settings);
     if (!device.mig)
       edits.append(drm_edits(short_bus_id(device.gpu), generation.options, generation.settings));
     if (!device.gpu.allows_forward_compatibility()) {
@@ -102,13 +114,13 @@ cdi::Spec describe_gpus(const Generation& generation) {
   return spec;
 }
 
-cdi::Spec describe_management(const Generation& generation) {
-  KernelGpus kernel{generation.options};
+cdi::Spec describe_management(const Generation& generation, KernelGpus& kernel) {
   Host host{generation.options, kernel};
   cdi::Device all{.name = "all"};
   for (const std::string& path : gpu_driver_nodes(generation.options))
     add_existing_node(all.edits, generation.settings, generation.options, path);
   leave_out(gpus_to_leave_out(generation, kernel, host), all.edits);
+  open_caps_folder(all.edits, generation.settings);
   return {.devices = {all},
           .edits = driver_edits(host.installation(), generation.settings, {.graphics = false})};
 }
@@ -130,12 +142,38 @@ cdi::Spec describe_imex_channels(const Generation& generation) {
   return spec;
 }
 
-cdi::Spec describe_tegra(const Generation& generation) {
-  const Tegra tegra = discover_tegra(generation.csv, generation.options, generation.settings);
-  cdi::Spec spec{.edits = tegra.driver};
-  for (const std::string& id : generation.device_ids)
-    append_new(spec.devices,
-               id == "none" ? no_device() : cdi::Device{.name = "0", .edits = tegra.nodes_of(id)});
+// A board's only GPU goes by its UUID only if it is to have no other name.
+Strings names_of(const PlatformGpu& one, const Strings& strategies) {
+  Strings names;
+  for (const std::string& strategy : strategies)
+    if (strategy != "uuid" || !one.node.empty() || strategies.size() == 1)
+      names.push_back(name_of({one.gpu}, strategy));
+  if (contains(names, ""))
+    throw Error{"this board has no NVML that could give its GPU's UUID",
+                Remedy{"use --device-name-strategy index"}};
+  return names;
+}
+
+// With `as_one`, there is only the device `all`.
+cdi::Spec describe_platform(const Generation& generation, PlatformHost& platform, bool as_one) {
+  const PlatformDriver& driver = platform.driver();
+  const ExcludedGpus excluded = announced(platform.excluded_gpus(generation.excluded_gpus));
+  cdi::Spec spec{.edits = platform_edits(driver, generation.settings)};
+  cdi::Device all{.name = "all"};
+  Strings warnings;
+  for (const std::string& id : generation.device_ids) {
+    if (id == "none") append_new(spec.devices, no_device());
+    if (driver.kind == HostKind::wsl && id != "none" && id != "all")
+      warnings.push_back(describe_shared_node({id}));
+    for (const PlatformGpu& one : select_platform_gpus(driver, id, warnings)) {
+      if (std::ranges::count(excluded, one.gpu.index, &ExcludedGpu::index) > 0) continue;
+      all.edits.append(one.edits);
+      for (const std::string& name : as_one ? Strings{} : names_of(one, generation.name_strategies))
+        append_new(spec.devices, {.name = name, .edits = one.edits});
+    }
+  }
+  for (const std::string& warning : warnings) log::warning(warning);
+  if (as_one && !all.edits.empty()) spec.devices.push_back(std::move(all));
   return spec;
 }
 
@@ -146,12 +184,22 @@ cdi::Spec describe_in_mode(const Generation& generation) {
     spec.kind = std::move(kind);
     return spec;
   };
-  std::string mode = lowercase(generation.mode);
-  if (mode == "auto") mode = is_tegra(generation.options) ? "csv" : "nvml";
-  if (mode == "nvml") return with_kind("nvidia.com/gpu", describe_gpus(generation));
-  if (mode == "csv") return with_kind("nvidia.com/gpu", describe_tegra(generation));
+  const std::string mode = lowercase(generation.mode);
+  KernelGpus kernel{generation.options};
+  PlatformHost platform{generation.options, generation.csv, generation.settings, kernel};
+  if (mode == "nvml") platform.assume(HostKind::nvml);
+  if (mode == "csv") platform.assume(HostKind::tegra);
+  if (mode == "wsl") platform.assume(HostKind::wsl);
+  if (contains(Strings{"auto", "nvml", "csv", "wsl"}, mode))
+    return with_kind("nvidia.com/gpu", platform.kind() == HostKind::nvml
+                                           ? describe_gpus(generation, kernel)
+                                           : describe_platform(generation, platform,
+                                                               platform.kind() == HostKind::wsl));
   if (mode == "management")
-    return with_kind("management.nvidia.com/gpu", describe_management(generation));
+    return with_kind("management.nvidia.com/gpu",
+                     platform.kind() == HostKind::nvml
+                         ? describe_management(generation, kernel)
+                         : describe_platform(generation, platform, true));
   if (mode == "imex")
     return with_kind("nvidia.com/imex-channel", describe_imex_channels(generation));
   for (const Companion& companion : companions)
@@ -160,9 +208,9 @@ cdi::Spec describe_in_mode(const Generation& generation) {
                        {.devices = {{.name = "all",
                                      .edits = companion_edits(companion, generation.options,
                                                               generation.settings)}}});
-  throw Error{mode == "wsl" ? "WSL2 is not supported yet"
-                            : fmt::format("invalid discovery mode {}", printable(mode)),
-              Remedy{"use auto, nvml, management, csv, imex, gds, mofed, gdrcopy or nvswitch"}};
+  throw Error{
+      fmt::format("invalid discovery mode {}", printable(mode)),
+      Remedy{"use auto, nvml, management, csv, wsl, imex, gds, mofed, gdrcopy or nvswitch"}};
 }
 
 template <typename Item>

@@ -3,7 +3,7 @@
 
 #include "cdi-lib/spec.hpp"
 #include "driver/edits.hpp"
-#include "driver/tegra/tegra.hpp"
+#include "driver/tegra/csv.hpp"
 
 namespace nvshim::driver {
 

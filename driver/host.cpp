@@ -11,9 +11,6 @@ namespace {
 
 std::string loaded_version(const Procfs& procfs) {
   if (auto version = procfs.driver_version()) return std::move(*version);
-  if (exists("/dev/dxg"))
-    throw Error{"initialization error: this is WSL2, which nvshim does not support yet",
-                Remedy{"use NVIDIA's toolkit here, or a CDI spec file that it generated"}};
   throw Error{fmt::format("initialization error: nvml error: driver not loaded: {}/version names "
                           "no driver",
                           proc_folder),

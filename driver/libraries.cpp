@@ -100,7 +100,9 @@ Strings folders_to_search(const ConfinedRoot& root, const Options& options) {
   Strings links;
   for (const LdCacheEntry& entry :
        parse_ld_cache(cache.value_or("")).value_or(std::vector<LdCacheEntry>{}))
-    if (entry.name.starts_with("lib") && needs_of(entry.name) != 0) links.push_back(entry.path);
+    if (entry.name.starts_with("libnvidia-") ||
+        (entry.name.starts_with("lib") && needs_of(entry.name) != 0))
+      links.push_back(entry.path);
 
   Strings folders;
   std::set<std::pair<dev_t, ino_t>> seen;
@@ -147,14 +149,17 @@ Error no_libraries(const std::string& version, const Strings& installed, const S
                       "nvshim.library-search-paths in config.toml"}};
 }
 
-}  // namespace
-
-Files find_libraries(const ConfinedRoot& root, const Options& options, const std::string& version) {
+struct FoundLibraries {
   Files files;
   Strings other_versions;
   std::set<std::pair<Role, std::string>> seen;
+};
+
+// `root` is the folder `prefix` of the host. The folders are real paths in it.
+void add_libraries(FoundLibraries& found, const ConfinedRoot& root, const std::string& prefix,
+                   const Strings& folders, const std::string& version) {
+  auto& [files, other_versions, seen] = found;
   const std::string suffix = ".so." + version;
-  const Strings folders = folders_to_search(root, options);
   const auto may_matter = [&](std::string_view name) {
     return name.ends_with(suffix) || name.starts_with("libnvidia-") || name.starts_with("libcuda.");
   };
@@ -181,11 +186,31 @@ Files find_libraries(const ConfinedRoot& root, const Options& options, const std
       files.push_back({role, is_link ? root.real_path(path).value_or(path) : path, path,
                        own_role == Role::library ? cuda : needs_of(name), elf ? elf->soname : "",
                        root.has(join_path(folder, name.substr(0, name.find(".so.") + 3)))});
+      files.back().host_path = join_path(prefix, files.back().real_path);
     }
   }
-  if (!find_library(files, landmarks[0]) && !find_library(files, landmarks[1]))
-    throw no_libraries(version, other_versions, folders, options);
-  return files;
+}
+
+}  // namespace
+
+Strings search_paths_outside(const ConfinedRoot& root, const Options& options) {
+  Strings paths;
+  for (const std::string& path : options.library_search_paths)
+    if (!options.root.empty() && !root.has(path) && is_folder(path)) paths.push_back(path);
+  return paths;
+}
+
+Files find_libraries(const ConfinedRoot& root, const Options& options, const std::string& version) {
+  FoundLibraries found;
+  for (const std::string& path : search_paths_outside(root, options)) {
+    const ConfinedRoot host{"/"};
+    add_libraries(found, host, "", {host.real_path(path).value_or(path)}, version);
+  }
+  const Strings folders = folders_to_search(root, options);
+  add_libraries(found, root, options.root, folders, version);
+  if (!find_library(found.files, landmarks[0]) && !find_library(found.files, landmarks[1]))
+    throw no_libraries(version, found.other_versions, folders, options);
+  return std::move(found.files);
 }
 
 const File* find_library(const Files& files, std::string_view stem) {

@@ -1,17 +1,18 @@
 driver_deps = [config_dep, dependency('threads')]
 driver_sources = files(
   'companions.cpp', 'driver_files.cpp', 'edits.cpp', 'exclusion.cpp', 'generate.cpp', 'host.cpp',
-  'kernel_gpus.cpp',
-  'libraries.cpp', 'nodes.cpp', 'nvml/agreement.cpp', 'nvml/cache.cpp', 'nvml/report.cpp',
-  'nvml/selection.cpp', 'prepare.cpp', 'procfs.cpp', 'records.cpp', 'tegra/tegra.cpp',
-  'transform.cpp')
+  'kernel_gpus.cpp', 'libraries.cpp', 'nodes.cpp', 'nvml/agreement.cpp', 'nvml/cache.cpp',
+  'nvml/report.cpp', 'nvml/selection.cpp', 'platform_driver.cpp', 'platform_host.cpp',
+  'prepare.cpp', 'procfs.cpp', 'records.cpp', 'tegra/csv.cpp', 'tegra/files.cpp', 'tegra/gpus.cpp',
+  'transform.cpp', 'wsl/wsl.cpp')
 all_sources += driver_sources
 driver_lib = static_library('driver', custom_target(input: driver_sources, kwargs: unity),
   dependencies: driver_deps, override_options: optimize_for_size)
 driver_dep = declare_dependency(link_with: driver_lib, dependencies: driver_deps)
 
 # The NVML probe is linked so that it also runs on a glibc older than the one it was built with.
-probe_deps = [dependency('dl'), dependency('threads')]
+probe_deps = [dependency('dl'), dependency('threads'),
+  declare_dependency(sources: files('wsl/dxcore_probe.cpp'))]
 first_glibc = {'x86_64': 'GLIBC_2.2.5', 'aarch64': 'GLIBC_2.17'}.get(host_machine.cpu_family(), '')
 if first_glibc != '' and cpp.get_define('__GLIBC__', prefix: '#include <features.h>') != ''
   probe_deps += declare_dependency(

@@ -9,7 +9,8 @@ namespace nvshim::driver {
 struct Options {
   std::string root;      // The driver is installed under this folder. Empty means /.
   std::string dev_root;  // Its /dev is under this one. Empty means `root`, if that holds nodes.
-  // These three are paths inside the root. The search paths come before the usual folders.
+  // These three are paths inside the root. The search paths come before the usual folders, and
+  // what the root lacks there is looked for on the host.
   std::string ldcache;
   Strings library_search_paths;
   Strings config_search_paths;

@@ -10,6 +10,7 @@
 #include "common/confined_root.hpp"
 #include "common/log.hpp"
 #include "common/process.hpp"
+#include "driver/wsl/wsl.hpp"
 
 namespace nvshim::driver {
 namespace {
@@ -63,7 +64,7 @@ bool needs_loading(const Options& options, KernelGpus& kernel, Capabilities capa
 }
 
 void load_driver(const Options& options, Capabilities capabilities) {
-  if (is_rootless()) return;
+  if (is_rootless() || is_wsl(options)) return;
   try {
     const auto load = [&](const std::string& module) {
       if (const auto failure = load_module(options, module)) log::warning(*failure);

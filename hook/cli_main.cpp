@@ -5,6 +5,7 @@
 #include "common/files.hpp"
 #include "common/version.hpp"
 #include "driver/nvml/selection.hpp"
+#include "driver/platform_host.hpp"
 #include "driver/prepare.hpp"
 #include "hook/cgroup/device_cgroup.hpp"
 #include "hook/rootfs/entering.hpp"
@@ -86,6 +87,13 @@ int configure(const Arguments& args) {
   return 0;
 }
 
+// WSL2's driver store has one program, and the rest counts as libraries.
+void list_platform_files(const driver::PlatformFiles& files, bool programs, bool libraries) {
+  for (const cdi::Mount& mount : files.mounts)
+    if (base_name(mount.container_path) == "nvidia-smi" ? programs : libraries)
+      print(mount.container_path + "\n");
+}
+
 int list(const Arguments& args) {
   const auto has_any = [&](const Strings& options) {
     return std::ranges::any_of(options, [&](const std::string& name) { return args.has(name); });
@@ -99,6 +107,12 @@ int list(const Arguments& args) {
   const planner::Ask ask = ask_of(args, everything ? Strings{"all"} : args.list("device"));
   const auto [survey, grant, plan] = runtime::decide(ask, loaded, "none");
 
+  if (survey.platform) {
+    for (const driver::Node& node : plan.host_nodes) print(node.device.path + "\n");
+    list_platform_files(survey.platform->files, everything || args.on("binaries"),
+                        everything || args.on("libraries"));
+    return 0;
+  }
   if (everything || names_nodes) {
     for (const driver::Node& node : planner::nodes_of(grant, *survey.driver, capability::all))
       print(node.device.path + "\n");
@@ -120,15 +134,28 @@ int list(const Arguments& args) {
   return 0;
 }
 
-int info(const Arguments& args) {
-  const driver::Options options = driver::options_of(config_of(args).config);
-  if (args.on("load-kmods")) driver::load_driver(options, 0);
+// The report has the driver's version, from procfs where that has it.
+driver::NvmlReport ask_nvml(const config::Config& config) {
+  const driver::Options options = driver::options_of(config);
   driver::KernelGpus kernel{options};
+  driver::PlatformHost platform{options, driver::csv_source_of(config), {}, kernel};
+  if (platform.kind() != driver::HostKind::nvml) {
+    const Result<driver::NvmlReport>& answer = platform.nvml();
+    driver::save_records(platform.nvml_outcome().records);
+    return answer.or_throw();
+  }
   driver::Host host{options, kernel};
-  const auto answer = result_of([&] { return host.nvml(); });
+  auto answer = result_of([&] { return host.nvml(); });
   driver::save_records(kernel.records());
   driver::save_records(host.nvml_outcome().records);
-  const driver::NvmlReport& report = answer.or_throw();
+  answer.value.driver_version = host.installation().version;
+  return answer.or_throw();
+}
+
+int info(const Arguments& args) {
+  const config::Config config = config_of(args).config;
+  if (config.load_kmods) driver::load_driver(driver::options_of(config), 0);
+  const driver::NvmlReport report = ask_nvml(config);
   const bool csv = args.on("csv");
   const auto show = [&](const Strings& names, const Strings& values, bool with_heading) {
     if (csv) return print((with_heading ? join(names, ",") + "\n" : "") + join(values, ",") + "\n");
@@ -136,7 +163,7 @@ int info(const Arguments& args) {
       print(fmt::format("{:<16}{}\n", names[i] + ":", values[i]));
   };
 
-  show({"NVRM version", "CUDA version"}, {host.installation().version, report.cuda_version}, true);
+  show({"NVRM version", "CUDA version"}, {report.driver_version, report.cuda_version}, true);
   bool is_first = true;
   for (const driver::Gpu& gpu : report.gpus) {
     if (!gpu.fault.empty()) {
@@ -146,8 +173,9 @@ int info(const Arguments& args) {
     if (!csv || is_first) print("\n");
     show({"Device Index", "Device Minor", "Model", "Brand", "GPU UUID", "Bus Location",
           "Architecture"},
-         {std::to_string(gpu.index), std::to_string(gpu.minor), gpu.model, gpu.brand, gpu.uuid,
-          gpu.bus_id, gpu.architecture},
+         {std::to_string(gpu.index),
+          gpu.minor == driver::no_minor ? "N/A" : std::to_string(gpu.minor), gpu.model, gpu.brand,
+          gpu.uuid, gpu.bus_id.empty() ? "N/A" : gpu.bus_id, gpu.architecture},
          std::exchange(is_first, false));
   }
   return 0;

@@ -27,7 +27,8 @@ Strings dropping_rules(const Notes& notes) {
 void add_given(Account& account, const Survey& survey, const Grant& grant) {
   for (const std::string& path : grant.node_paths)
     if (is_gpu_node(path)) append_new(account.gpus, survey.uuid_or_path(path));
-  if (grant.includes_tegra_gpu) append_new<std::string>(account.gpus, "tegra");
+  for (const driver::PlatformGpu& granted : grant.platform_gpus)
+    append_new(account.gpus, granted.id);
   for (const Request& request : grant.requests) {
     const std::string& id = request.name.device;
     if (!is_nvidia_kind(request.name.kind) || !driver::is_mig_id(id)) continue;

@@ -18,6 +18,8 @@ Error refusal_for(const Request& request, const std::string& cause) {
 bool would_give(const Resolution& resolution, const ExcludedGpu& excluded) {
   for (const LiveDevice& live : resolution.devices)
     if (live.device.gpu.minor == excluded.gpu.minor) return true;
+  for (const driver::PlatformGpu& one : resolution.platform_gpus)
+    if (one.gpu.index == excluded.index) return true;
   for (const auto& part : resolution.spec_parts)
     for (const cdi::DeviceNode& node : part->edits.device_nodes)
       if (excluded.owns(node)) return true;
@@ -57,6 +59,9 @@ void apply_exclusions(std::vector<Resolution>& resolutions, const Survey& survey
       notes.info(rules.back() + ", so `all` leaves it out");
       std::erase_if(resolution.devices, [&](const LiveDevice& live) {
         return live.device.gpu.minor == excluded.gpu.minor;
+      });
+      std::erase_if(resolution.platform_gpus, [&](const driver::PlatformGpu& one) {
+        return one.gpu.index == excluded.index;
       });
       if (resolution.node_paths)
         for (const std::string& path : excluded.node_paths) resolution.node_paths->erase(path);

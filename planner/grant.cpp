@@ -3,6 +3,7 @@
 #include "planner/allocation.hpp"
 #include "planner/exclusion.hpp"
 #include "planner/nvidia.hpp"
+#include "planner/platforms.hpp"
 #include "planner/requirements.hpp"
 #include "planner/spec_lookup.hpp"
 
@@ -124,17 +125,20 @@ void grant_devices(Grant& grant, const Resolutions& allowed, const Ask& ask, con
     }
     if (resolution.answer != Answer::discovery && ask.injector == Injector::runtime) continue;
     grant.includes_driver = true;
-    grant.includes_tegra_gpu |= survey.tegra && resolution.request.name.device != "none";
+    for (const driver::PlatformGpu& one : resolution.platform_gpus)
+      if (std::ranges::count(grant.platform_gpus, one.id, &driver::PlatformGpu::id) == 0)
+        grant.platform_gpus.push_back(one);
     add_devices(grant, resolution.devices);
     append(grant.imex_nodes, resolution.imex_nodes);
   }
 }
 
-// Capabilities, IMEX channels and MIG management come only with discovery through NVML.
+// IMEX channels and MIG management come only with discovery on an ordinary host.
 void grant_driver_features(Grant& grant, const Ask& ask, const Survey& survey, bool by_hook) {
-  const LiveDriver& driver = survey.driver.value();
   // They only add to what the CDI modes give, so there an unknown name is passed over.
   grant.capabilities = by_hook ? ask.capabilities.or_throw() : ask.capabilities.value;
+  if (survey.platform) return note_shared_node(grant, survey);
+  const LiveDriver& driver = survey.driver.value();
   grant.mig_rights = ask.mig_rights.or_throw();
   driver.mig_management_nodes.or_throw();
   const bool asks_for_channels = ask.imex_channels.fault || !ask.imex_channels.value.empty();
@@ -168,21 +172,27 @@ void grant_companions(Grant& grant, const Ask& ask, const Survey& survey) {
   }
 }
 
-void review_requirements(Grant& grant, const Resolutions& allowed, const Ask& ask,
-                         const Survey& survey, bool is_enforced) {
-  if (grant.includes_driver && survey.tegra && survey.tegra->nvml)
-    check_requirements(ask.requirements, {.cuda_version = {survey.tegra->nvml->cuda_version}});
-  if (!survey.driver || survey.driver->node_nvml_would_create) return;
-
+std::optional<Facts> facts_for_requirements(const Resolutions& allowed, const Survey& survey) {
+  if (survey.platform) return platform_facts(survey, allowed);
+  if (!survey.driver || survey.driver->node_nvml_would_create) return std::nullopt;
   Facts facts{survey.driver->installation.version, survey.driver->cuda_version};
   for (const Resolution& resolution : allowed)
     for (const LiveDevice& device : resolution.devices)
       if (std::ranges::count(facts.gpus, device.device.gpu.uuid, &driver::Gpu::uuid) == 0)
         facts.gpus.push_back(device.device.gpu);
+  return facts;
+}
+
+void review_requirements(Grant& grant, const Resolutions& allowed, const Ask& ask,
+                         const Survey& survey, bool is_enforced) {
+  const std::optional<Facts> facts = facts_for_requirements(allowed, survey);
+  const bool has_gpus =
+      !std::ranges::all_of(allowed, &driver::PlatformGpus::empty, &Resolution::platform_gpus);
+  if (!facts || (!grant.includes_driver && !has_gpus && facts->gpus.empty())) return;
   try {
-    if (grant.includes_driver || !facts.gpus.empty()) check_requirements(ask.requirements, facts);
+    check_requirements(ask.requirements, *facts);
   } catch (const Error& error) {
-    if (is_enforced) throw;
+    if (is_enforced || (survey.platform && survey.platform->kind == driver::HostKind::tegra)) throw;
     grant.notes.warning(error.cause() +
                         "; starting anyway, because nvshim.enforce-requirements is false");
   }
@@ -247,7 +257,7 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
   if (has_driver && survey.socket_fault) throw Error{*survey.socket_fault};
   check_no_outdated_nodes(grant, ask.container);
   check_required_mounts(grant, survey, by_hook);
-  if (grant.includes_driver && !survey.tegra) grant_driver_features(grant, ask, survey, by_hook);
+  if (grant.includes_driver) grant_driver_features(grant, ask, survey, by_hook);
   review_requirements(grant, allowed, ask, survey, by_hook || config.enforce_requirements);
   if (grant.includes_driver) {
     grant_companions(grant, ask, survey);

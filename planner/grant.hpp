@@ -21,7 +21,7 @@ struct Grant {
   // The rest comes from discovery. A request for `none` gets the driver without a device.
   bool includes_driver = false;
   std::vector<LiveDevice> devices;
-  bool includes_tegra_gpu = false;
+  driver::PlatformGpus platform_gpus;
   Capabilities capabilities = 0;
   driver::Nodes imex_nodes;
   Strings mig_rights;

@@ -4,6 +4,7 @@
 #include "planner/gvisor.hpp"
 #include "planner/node_groups.hpp"
 #include "planner/nvidia.hpp"
+#include "planner/platforms.hpp"
 #include "planner/prestart_entry.hpp"
 
 namespace nvshim::planner {
@@ -81,8 +82,8 @@ bool may_merge_hooks(const Survey& survey, const Config& config) {
 
 void plan_discovered_edits(Plan& plan, const Grant& grant, const Survey& survey,
                            const Config& config) {
-  cdi::Edits edits = survey.tegra ? survey.tegra->driver : plan_nvml_edits(plan, grant, survey);
-  if (grant.includes_tegra_gpu) edits.append(survey.tegra->gpu_nodes);
+  cdi::Edits edits =
+      survey.platform ? plan_platform_edits(survey, grant) : plan_nvml_edits(plan, grant, survey);
   edits.append(grant.companion_edits);
   edits.env.emplace_back(driver::void_assignment);
 
@@ -178,6 +179,17 @@ void plan_for_hook(Plan& plan, const Ask& ask, const Survey& survey, const Grant
       driver::edits_for_role(driver.installation.files, Role::graphics_support, settings));
 }
 
+void plan_platform_for_hook(Plan& plan, const Ask& ask, const Survey& survey, const Grant& grant,
+                            const Config& config) {
+  plan_platform_operations(plan, ask, survey, grant);
+  if (!config.no_cgroups)
+    for (const driver::Node& node : plan.host_nodes)
+      plan.device_rules.push_back(rule_for(node.device));
+  if (ask.injector == Injector::hook) return;
+  plan.edits.hooks.push_back(prestart_entry(survey.programs, grant, plan.device_rules));
+  plan.edits.append(grant.companion_edits);
+}
+
 // The grant has refused the container if it cannot do without one of these.
 void drop_blocked_mounts(Plan& plan, const Survey& survey) {
   std::erase_if(plan.edits.mounts, [&](const cdi::Mount& mount) {
@@ -267,7 +279,7 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
   plan_spec_parts(plan, grant);
   driver::leave_out(survey.excluded.value, plan.edits);
   if (grant.includes_driver && is_by_hook(ask, survey.mode))
-    plan_for_hook(plan, ask, survey, grant, config);
+    (survey.platform ? plan_platform_for_hook : plan_for_hook)(plan, ask, survey, grant, config);
   else if (grant.includes_driver)
     plan_discovered_edits(plan, grant, survey, config);
   drop_blocked_mounts(plan, survey);

@@ -13,6 +13,8 @@ constexpr std::string_view rules_prefix = "NVSHIM_DEVICE_RULES=";
 std::string spell(const Grant& grant) {
   Strings ids;
   for (const LiveDevice& granted : grant.devices) ids.push_back(driver::stable_id(granted.device));
+  // Only on WSL2 does the hook give these, and there all GPUs are one.
+  if (!grant.platform_gpus.empty()) ids.emplace_back("all");
   Strings channels;
   for (const driver::Node& node : grant.imex_nodes)
     channels.push_back(std::to_string(node.device.minor));

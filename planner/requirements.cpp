@@ -28,7 +28,7 @@ constexpr auto operators = std::to_array<Operator>({
       Remedy{"write cuda, driver, arch or brand, an operator and a value, as in cuda>=12.0"}};
 }
 
-// Without a GPU, whatever is asked of one is true.
+// Without a GPU, whatever is asked of one is true. So is whatever is asked of a board's brand.
 bool holds(std::string_view term, const Facts& facts, const driver::Gpu* gpu) {
   const std::size_t start = term.find_first_of("=!<>");
   const std::size_t end = term.find_first_not_of("=!<>", start);
@@ -39,7 +39,7 @@ bool holds(std::string_view term, const Facts& facts, const driver::Gpu* gpu) {
   if (op == operators.end()) invalid(term);
 
   if (key == "brand" && op->less == op->greater)
-    return !gpu || equals_ignoring_case(gpu->brand, value) == op->equal;
+    return !gpu || gpu->brand.empty() || equals_ignoring_case(gpu->brand, value) == op->equal;
   const auto wanted = Version::parse(value);
   if (!wanted || (key != "cuda" && key != "driver" && key != "arch")) invalid(term);
   if ((key == "arch" && !gpu) || (key == "driver" && facts.driver_version.empty())) return true;

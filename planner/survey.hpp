@@ -7,7 +7,6 @@
 
 #include "cdi-lib/registry.hpp"
 #include "driver/exclusion.hpp"
-#include "driver/tegra/tegra.hpp"
 #include "planner/ask.hpp"
 #include "planner/nvidia.hpp"
 
@@ -48,8 +47,9 @@ struct Resolution {
   std::optional<Error> fault;
   std::optional<NodePaths> node_paths;
   std::vector<std::shared_ptr<const SpecPart>> spec_parts;  // Requests share a file's top level.
-  // For spec files, these two are filled only if a hook or a requirement needs them.
+  // For spec files, these three are filled only if a hook or a requirement needs them.
   std::vector<LiveDevice> devices;
+  driver::PlatformGpus platform_gpus;
   driver::Nodes imex_nodes;
   Notes notes;
 };
@@ -127,8 +127,9 @@ struct Survey {
 
   // Discovery fills one of the first two. The fault says why the driver or NVML cannot be read.
   std::optional<LiveDriver> driver;
-  std::optional<driver::Tegra> tegra;
+  std::optional<driver::PlatformDriver> platform;
   std::optional<Error> driver_fault;
+  Result<driver::NvmlReport> platform_nvml;  // It is read only for a container with requirements.
   std::map<std::string_view, cdi::Edits> companions;  // Its keys are their variables.
   Programs programs;
   std::optional<Gvisor> gvisor;  // It is set if the low-level runtime is runsc.
@@ -144,6 +145,9 @@ struct Survey {
 
   // Returns the UUID of the GPU that has this node, if that is known.
   std::string uuid_or_path(const std::string& node_path) const {
+    if (platform)
+      for (const driver::PlatformGpu& one : platform->gpus)
+        if (one.node == node_path) return one.id;
     const auto minor = gpu_minor_of(node_path);
     return minor && gpu_uuids.contains(*minor) ? gpu_uuids.at(*minor) : node_path;
   }

@@ -1,6 +1,6 @@
 survey_deps = [planner_dep]
 survey_sources = files(
-  'gvisor.cpp', 'kubelet.cpp', 'moved_gpus.cpp', 'moved_mig_devices.cpp',
+  'driver_store.cpp', 'gvisor.cpp', 'kubelet.cpp', 'moved_gpus.cpp', 'moved_mig_devices.cpp',
   'resolver.cpp', 'reused_bundle.cpp', 'spec_additions.cpp', 'stale_specs.cpp',
   'take_survey.cpp', 'volumes.cpp')
 all_sources += survey_sources

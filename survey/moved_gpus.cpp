@@ -199,6 +199,32 @@ Strings follow_gpu_nodes(SpecPart& part, const cdi::Definition& definition, cons
   return bus_ids;
 }
 
+// Of the drivers that have /dev/nvidiaN, only Tegra's gives libcuda this name.
+bool is_for_board(const cdi::Spec& spec) {
+  return std::ranges::any_of(spec.edits.mounts, [](const cdi::Mount& mount) {
+    return mount.container_path.ends_with("/libcuda.so.1.1");
+  });
+}
+
+// A board's devices also have nodes that are no GPU's own, so a GPU that has moved is not followed.
+void check_board_gpus(const cdi::Spec& spec, const HostNow& host) {
+  const auto gives = [](const cdi::Device& device, const std::string& path) {
+    return std::ranges::count(device.edits.device_nodes, path, &cdi::DeviceNode::path) > 0;
+  };
+  for (const cdi::Device& device : spec.devices) {
+    const driver::ProcGpu* gpu = host.kernel.with_uuid(device.name);
+    if (!gpu) continue;
+    Strings paths{fmt::format("/dev/nvidia{}", gpu->minor)};
+    for (const std::string& name : list_folder(driver::pci_folder(gpu->bus_id) + "/drm"))
+      if (const std::string path = "/dev/dri/" + name; std::ranges::any_of(
+              spec.devices, [&](const cdi::Device& other) { return gives(other, path); }))
+        paths.push_back(path);
+    for (const std::string& path : paths)
+      if (!gives(device, path))
+        throw Error{fmt::format("device error: {} now has the node {}", gpu->uuid, path)};
+  }
+}
+
 }  // namespace
 
 const cdi::Edits& edits_of(const cdi::Definition& definition) {
@@ -223,6 +249,7 @@ SpecPart follow_gpus(const cdi::Definition& definition, const HostNow& host) {
 
   const cdi::Spec& spec = definition.file->spec;
   with_context("CDI spec " + printable(part.file), {"generate the spec again"}, [&] {
+    if (is_for_board(spec)) return check_board_gpus(spec, host);
     if (const auto id = mig_id_in(definition.device->name); id && is_generated(spec))
       return follow_mig_device(part, *id, host);
     const Strings bus_ids = follow_gpu_nodes(part, definition, host);

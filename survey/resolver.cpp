@@ -109,7 +109,26 @@ Resolver::Resolver(const Ask& ask, const config::Config& config, Occasion occasi
       survey_{survey},
       changes_{changes},
       options_{choose_driver_root(ask, config, survey.spec_files.registry)},
-      kernel_{options_} {}
+      kernel_{options_},
+      platform_{options_,
+                driver::csv_source_of(
+                    config, ask.container.variable("NVIDIA_REQUIRE_JETPACK") == "csv-mounts=all"),
+                survey.programs.edit_settings, kernel_, nvml_use()} {
+  if (survey.mode == Mode::csv) platform_.assume(driver::HostKind::tegra);
+}
+
+driver::HostKind Resolver::host_kind() {
+  const driver::HostKind kind = platform_.kind();
+  const bool is_settled = survey_.mode != Mode::automatic && survey_.mode != Mode::csv;
+  return kind == driver::HostKind::tegra && is_settled && is_by_hook(ask_, survey_.mode)
+             ? driver::HostKind::nvml
+             : kind;
+}
+
+const driver::PlatformDriver& Resolver::platform_driver() {
+  if (!survey_.platform) survey_.platform = platform_.driver();
+  return *survey_.platform;
+}
 
 driver::NvmlUse Resolver::nvml_use() const {
   if (occasion_ == Occasion::dry_run) return driver::NvmlUse::unless_it_creates_nodes;
@@ -121,7 +140,7 @@ HostNow Resolver::host_now() {
     Strings warnings;
     return driver::select_devices(host(), id, warnings).at(0);
   };
-  return {options_, kernel_, ask_nvml, changes_.driver_to_load};
+  return {options_, kernel_, platform_, ask_nvml, changes_.driver_to_load};
 }
 
 driver::Host& Resolver::host() {
@@ -145,7 +164,8 @@ driver::Host& Resolver::host() {
 void Resolver::finish() {
   // The audit log names by UUID the GPUs that an engine has injected, too.
   if (!config_.audit_log.empty() && is_injected(ask_.container)) kernel_.answering();
-  driver::NvmlOutcome outcome = survey_.tegra ? survey_.tegra->nvml_outcome : driver::NvmlOutcome{};
+  if (survey_.platform && !ask_.requirements.empty()) survey_.platform_nvml = platform_.nvml();
+  driver::NvmlOutcome outcome = platform_.nvml_outcome();
   if (host_) {
     if (!ask_.requirements.empty())
       survey_.driver->cuda_version = result_of([&] { return host_->nvml().cuda_version; });
@@ -157,7 +177,7 @@ void Resolver::finish() {
     return resolution.answer == Answer::spec_files && !resolution.fault;
   };
   const bool can_go_on = !survey_.allocation && !survey_.drift.fault && !survey_.excluded.fault &&
-                         std::ranges::all_of(survey_.resolutions, is_settled);
+                         !survey_.platform && std::ranges::all_of(survey_.resolutions, is_settled);
   changes_.nvml_need = can_go_on ? std::min(outcome.need, driver::NvmlNeed::refresh) : outcome.need;
   changes_.records = kernel_.records();
   changes_.records.merge(outcome.records);
@@ -188,21 +208,20 @@ LiveDevice Resolver::describe(const driver::Device& device) {
 
 void Resolver::discover(Resolution& resolution) {
   resolution.answer = Answer::discovery;
-  const std::string& id = resolution.request.name.device;
-  if (!is_tegra_)
-    is_tegra_ = survey_.mode == Mode::csv ||
-                (!is_by_hook(ask_, survey_.mode) && driver::is_tegra(options_));
-  // CSV files describe one GPU, whatever it is called, so no node tells it from another.
-  if (*is_tegra_ || id == "none") resolution.node_paths.emplace();
-  if (!*is_tegra_) return discover_by_nvml(resolution);
+  if (resolution.request.name.device == "none") resolution.node_paths.emplace();
+  host_kind() == driver::HostKind::nvml ? discover_by_nvml(resolution)
+                                        : discover_on_platform(resolution);
+}
 
-  const bool every_file = ask_.container.variable("NVIDIA_REQUIRE_JETPACK") == "csv-mounts=all";
-  if (!survey_.tegra)
-    survey_.tegra =
-        driver::discover_tegra({.files = driver::csv_files(config_.csv_mount_spec_path, every_file),
-                                .compat_folder = config_.csv_compat_container_root},
-                               options_, survey_.programs.edit_settings, nvml_use());
-  if (id != "none") survey_.tegra->nodes_of(id);
+void Resolver::discover_on_platform(Resolution& resolution) {
+  const driver::PlatformDriver& driver = platform_driver();
+  Strings warnings;
+  resolution.platform_gpus =
+      driver::select_platform_gpus(driver, resolution.request.name.device, warnings);
+  resolution.node_paths.emplace();
+  for (const driver::PlatformGpu& one : resolution.platform_gpus)
+    if (!one.node.empty()) resolution.node_paths->insert(one.node);
+  for (const std::string& warning : warnings) resolution.notes.warning(warning);
 }
 
 void Resolver::discover_by_nvml(Resolution& resolution) {
@@ -262,6 +281,14 @@ bool Resolver::is_new_mig_device(const cdi::QualifiedName& name) {
 
 // Finds the GPUs, MIG instances and IMEX channels that a spec's nodes give access to.
 void Resolver::find_devices_behind(Resolution& resolution, const DeviceNodes& nodes) {
+  if (host_kind() != driver::HostKind::nvml) {
+    for (const driver::PlatformGpu& one : platform_driver().gpus)
+      if (std::ranges::any_of(nodes, [&](const cdi::DeviceNode& node) {
+            return node.permissions != "none" && (one.node.empty() || node.path == one.node);
+          }))
+        resolution.platform_gpus.push_back(one);
+    return;
+  }
   driver::Host& host = this->host();
   std::set<std::pair<std::string, std::int64_t>> present;  // It holds folders and minors.
   for (const cdi::DeviceNode& written : nodes) {
@@ -313,6 +340,8 @@ BundleDrift Resolver::check_bundle() {
 }
 
 driver::ExcludedGpus Resolver::excluded_gpus() {
+  if (!config_.exclude_gpus.empty() && host_kind() != driver::HostKind::nvml)
+    return platform_.excluded_gpus(config_.exclude_gpus);
   return driver::find_excluded_gpus(config_.exclude_gpus, options_, kernel_,
                                     [this]() -> driver::Host& { return host(); });
 }
@@ -348,7 +377,9 @@ void Resolver::resolve_in_spec_files(Resolution& resolution) {
   // Checking requirements takes NVML. Unless they are enforced, the start can do without its
   // answer.
   if (config_.enforce_requirements) return find_devices_behind(resolution, nodes);
-  if (kernel_.count() == 0) return;
+  if (host_kind() == driver::HostKind::tegra ||
+      (host_kind() == driver::HostKind::nvml && kernel_.count() == 0))
+    return;
   try {
     find_devices_behind(resolution, nodes);
   } catch (const Error& error) {

@@ -22,6 +22,8 @@ class Resolver {
   // Returns a device's edits as they fit the host now, or those of the file's top level.
   std::shared_ptr<const planner::SpecPart> reconcile(const cdi::Definition& definition);
 
+  // The modes have their say too: csv takes any host for a board, and legacy takes none.
+  driver::HostKind host_kind();
   const driver::Options& options() const { return options_; }
   // Records what the kernel and NVML have said. Call it after the last request.
   void finish();
@@ -29,6 +31,7 @@ class Resolver {
  private:
   void discover(planner::Resolution& resolution);
   void discover_by_nvml(planner::Resolution& resolution);
+  void discover_on_platform(planner::Resolution& resolution);
   void resolve_in_spec_files(planner::Resolution& resolution);
   void find_devices_behind(planner::Resolution& resolution,
                            const std::vector<cdi::DeviceNode>& nodes);
@@ -36,6 +39,7 @@ class Resolver {
   bool may_discover(const cdi::QualifiedName& name);
   planner::LiveDevice describe(const driver::Device& device);
   driver::Host& host();
+  const driver::PlatformDriver& platform_driver();
   HostNow host_now();
   driver::NvmlUse nvml_use() const;
   // Returns the nodes of the GPUs that the definitions name, wherever those GPUs are now.
@@ -48,9 +52,9 @@ class Resolver {
   HostChanges& changes_;
   driver::Options options_;
   driver::KernelGpus kernel_;
+  driver::PlatformHost platform_;
   std::optional<driver::Host> host_;
   std::optional<driver::NodeTable> table_;
-  std::optional<bool> is_tegra_;
   std::map<const cdi::Edits*, std::shared_ptr<const planner::SpecPart>> spec_parts_;
 };
 

@@ -1,7 +1,10 @@
 #include "survey/reused_bundle.hpp"
 
+#include "cdi-lib/apply.hpp"
 #include "driver/nvml/selection.hpp"
+#include "driver/wsl/wsl.hpp"
 #include "planner/nvidia.hpp"
+#include "survey/driver_store.hpp"
 #include "survey/moved_gpus.hpp"
 
 namespace nvshim::survey {
@@ -67,6 +70,31 @@ void check_drm_link(std::string_view link) {
                             printable("/dev/dri/" + base_name(target)), printable(bus_id))};
 }
 
+void renumber(BundleDrift& drift, const oci::Device& device, std::int64_t major,
+              std::int64_t minor) {
+  drift.corrections.device_nodes.push_back({.path = device.path,
+                                            .type = "c",
+                                            .major = major,
+                                            .minor = minor,
+                                            .file_mode = device.file_mode,
+                                            .uid = device.uid,
+                                            .gid = device.gid});
+  for (const char* access : {"rw", "rwm"})
+    drift.stale_device_rules.push_back({true, "c", device.major, device.minor, access});
+}
+
+void correct_wsl_node(BundleDrift& drift, const Container& container, const HostNow& host) {
+  const auto given = std::ranges::find(container.devices, driver::wsl_node, &oci::Device::path);
+  if (given == container.devices.end()) return;
+  const auto live = cdi::inspect_host_node(host.options.node_on_host(given->path));
+  if (!live || (live->major == given->major && live->minor == given->minor)) return;
+  drift.warnings.push_back(
+      fmt::format("{} gives {} the numbers {}:{}, but it now has {}:{}, which are used",
+                  printable(container.spec_path), given->path, given->major, given->minor,
+                  live->major, live->minor));
+  renumber(drift, *given, live->major, live->minor);
+}
+
 void correct_majors(BundleDrift& drift, const Container& container, const HostNow& host) {
   const driver::Procfs procfs{host.options};
   const driver::Numbers majors = procfs.majors();
@@ -86,15 +114,7 @@ void correct_majors(BundleDrift& drift, const Container& container, const HostNo
       drift.warnings.push_back(fmt::format(
           "{} gives {} the major {}, but it now has {}, which is used",
           printable(container.spec_path), printable(device.path), device.major, current->second));
-      drift.corrections.device_nodes.push_back({.path = device.path,
-                                                .type = "c",
-                                                .major = current->second,
-                                                .minor = device.minor,
-                                                .file_mode = device.file_mode,
-                                                .uid = device.uid,
-                                                .gid = device.gid});
-      for (const char* access : {"rw", "rwm"})
-        drift.stale_device_rules.push_back({true, "c", device.major, device.minor, access});
+      renumber(drift, device, current->second, device.minor);
     }
   }
 }
@@ -156,8 +176,10 @@ BundleDrift find_drift(const Ask& ask, const HostNow& host) {
     for (const oci::Hook& hook : container.hooks)
       for (const std::string& link : drm_links_of(hook)) check_drm_link(link);
     correct_majors(drift, container, host);
+    correct_wsl_node(drift, container, host);
     // A request that is applied again brings the driver's files up to date.
-    if (ask.requests.empty()) check_files(drift, container, host, !recorded.empty());
+    if (ask.requests.empty() && !follow_driver_store(drift, container, host))
+      check_files(drift, container, host, !recorded.empty());
   });
   return drift;
 }

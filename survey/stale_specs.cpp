@@ -4,6 +4,7 @@
 #include "common/versions.hpp"
 #include "driver/prepare.hpp"
 #include "planner/nvidia.hpp"
+#include "survey/driver_store.hpp"
 
 namespace nvshim::survey {
 namespace {
@@ -39,6 +40,19 @@ void refresh_major(cdi::DeviceNode& node, const driver::Numbers& majors, SpecPar
   if (const auto rule = cdi::device_rule(written.value)) part.stale_device_rules.push_back(*rule);
   node = written.value;
   node.major = *major;
+}
+
+void refresh_minor(cdi::DeviceNode& node, SpecPart& part) {
+  const auto live =
+      has_dynamic_minor(node.major) ? cdi::inspect_host_node(node.path_on_host()) : std::nullopt;
+  if (!live || live->minor == node.minor) return;
+  part.warnings.push_back(
+      fmt::format("{} gives {} the minor {}, but the host's node has {}, which is used; generate "
+                  "the spec again",
+                  printable(part.file), printable(node.path), node.minor, live->minor));
+  if (const auto rule = cdi::device_rule(cdi::complete_from_host(node)))
+    part.stale_device_rules.push_back(*rule);
+  node.minor = live->minor;
 }
 
 // The driver makes its nodes on demand, so some are gone after every boot, and some outlive their
@@ -209,10 +223,12 @@ SpecPart reconcile_with_host(SpecPart part, const HostNow& host) {
   const bool is_nvidia = part.is_nvidia;
   with_context("CDI spec " + file, {}, [&] {
     if (is_nvidia) rediscover_driver(part, host.options);
+    if (is_nvidia) follow_driver_store(part, host);
     const driver::Numbers majors =
         is_nvidia ? driver::Procfs{host.options}.majors() : driver::Numbers{};
     for (cdi::DeviceNode& node : std::exchange(edits.device_nodes, {})) {
       if (is_nvidia) refresh_major(node, majors, part);
+      if (is_nvidia) refresh_minor(node, part);
       if (is_nvidia && !describe_missing_node(node, majors, host, part)) continue;
       // Applying does this again. Here, a failure can name the file.
       cdi::complete_from_host(node);

@@ -2,6 +2,7 @@
 // it is.
 #pragma once
 
+#include "driver/platform_host.hpp"
 #include "survey/take_survey.hpp"
 
 namespace nvshim::survey {
@@ -10,6 +11,7 @@ namespace nvshim::survey {
 struct HostNow {
   const driver::Options& options;
   driver::KernelGpus& kernel;
+  driver::PlatformHost& platform;
   // Returns the device of an index or a UUID. It may load NVML, so it is for what the kernel leaves
   // open.
   std::function<driver::Device(const std::string& id)> ask_nvml;
@@ -30,6 +32,8 @@ struct RecordedDriver {
 };
 std::optional<RecordedDriver> recorded_driver(const cdi::Edits& edits);
 
+// Whether it is a misc device, such as WSL2's /dev/dxg. Their minors are handed out at each boot.
+inline bool has_dynamic_minor(std::int64_t major) { return major == 10; }
 // Whether a program wrote the spec for the whole driver, as nvidia-ctk and the device plugin do.
 bool is_generated(const cdi::Spec& spec);
 // Whether the mount is of a socket that exists only while one of the driver's daemons runs.

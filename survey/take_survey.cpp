@@ -17,9 +17,9 @@ namespace {
 using namespace planner;
 using config::Config;
 
-void settle_mode(Survey& survey, const Ask& ask, const Config& config) {
+void settle_mode(Survey& survey, const Ask& ask, Resolver& resolver) {
   if (survey.mode != Mode::automatic || ask.requests.empty()) return;
-  const bool is_tegra = driver::is_tegra(driver::options_of(config));
+  const bool is_tegra = resolver.host_kind() == driver::HostKind::tegra;
   survey.mode = is_tegra                         ? Mode::csv
                 : ask.injector == Injector::hook ? Mode::legacy
                                                  : Mode::jit_cdi;
@@ -102,6 +102,8 @@ void find_restricted_nodes(Survey& survey, const Container& container) {
   for (const Resolution& resolution : survey.resolutions) {
     for (const auto& part : resolution.spec_parts)
       if (part->is_nvidia) std::ranges::for_each(part->edits.device_nodes, look_at);
+    for (const driver::PlatformGpu& one : resolution.platform_gpus)
+      std::ranges::for_each(one.edits.device_nodes, look_at);
     for (const LiveDevice& device : resolution.devices) {
       look_at(device.nodes.at(0).device);
       std::ranges::for_each(device.drm.device_nodes, look_at);
@@ -133,10 +135,10 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
 
   // The driver's own pod may ask for GPUs, and must start before there are any.
   survey.is_waiting_for_driver =
-      config.forward_without_driver && !driver::Procfs{driver::options_of(config)}.driver_version();
+      config.forward_without_driver &&
+      !driver::has_any_driver(driver::options_of(config), driver::csv_source_of(config));
   if (survey.is_waiting_for_driver || ask.fault) return findings;
 
-  settle_mode(survey, ask, config);
   const auto is_live = [](const Request& request) { return request.name.kind == live_kind; };
   if (!ask.superseded.empty() || !std::ranges::all_of(ask.requests, is_live)) {
     survey.spec_files.folders = config::spec_folders(config);
@@ -146,6 +148,7 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
       find_programs(loaded, survey.mode == Mode::legacy && ask.injector == Injector::runtime);
 
   Resolver resolver{ask, config, occasion, survey, findings.changes};
+  settle_mode(survey, ask, resolver);
   if (has_gpus) survey.drift = resolver.check_bundle();
   if (!ask.superseded.empty())
     survey.superseded_node_paths = resolver.known_node_paths_of(ask.superseded);
@@ -164,7 +167,7 @@ SurveyResult take_survey(const Ask& ask, const config::LoadedConfig& loaded, Occ
 
   if (std::ranges::count(survey.resolutions, Resolution::Answer::none, &Resolution::answer) > 0)
     survey.spec_files.misnamed = find_misnamed_specs(survey.spec_files.folders);
-  if (survey.driver || survey.tegra)
+  if (survey.driver || survey.platform)
     for (const driver::Companion& companion : ask.companions)
       survey.companions[companion.variable] =
           driver::companion_edits(companion, resolver.options(), survey.programs.edit_settings);

@@ -180,7 +180,8 @@ std::vector<Candidate> candidates_in(const Survey& survey, const Ask& ask) {
   if (survey.allocation)
     for (const auto& [kind, devices] : survey.allocation->value.by_kind) add_parts(devices);
   for (const auto& [variable, edits] : survey.companions) add(edits, nullptr);
-  if (survey.tegra) add(survey.tegra->driver, nullptr);
+  add(survey.drift.corrections, nullptr);
+  if (survey.platform) add({.mounts = survey.platform->files.mounts}, nullptr);
   if (!survey.driver) return candidates;
   add(driver::driver_edits(survey.driver->installation, {.disabled_hooks = {"all"}},
                            {.libraries32 = (ask.capabilities.value & capability::compat32) != 0}),

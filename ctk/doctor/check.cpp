@@ -18,6 +18,13 @@ Context::Context(config::LoadedConfig configuration)
   kernel = driver::KernelGpus{options};
 }
 
+driver::PlatformHost* Context::platform() {
+  if (!platform_)
+    platform_.emplace(options, driver::csv_source_of(config()), driver::edit_settings_of(config()),
+                      kernel);
+  return platform_->kind() == driver::HostKind::nvml ? nullptr : &*platform_;
+}
+
 std::vector<Check> every_check() {
   std::vector<Check> checks = driver_checks();
   for (const auto& group : {cdi_checks(), config_checks(), engine_checks()}) append(checks, group);

@@ -8,7 +8,7 @@
 #include "common/shell.hpp"
 #include "config/config.hpp"
 #include "ctk/doctor/engines.hpp"
-#include "driver/host.hpp"
+#include "driver/platform_host.hpp"
 
 namespace nvshim::ctk::doctor {
 
@@ -31,6 +31,8 @@ struct Context {
   explicit Context(config::LoadedConfig configuration);
 
   const config::Config& config() const { return loaded.config; }
+  // Returns null on an ordinary host.
+  driver::PlatformHost* platform();
 
   config::LoadedConfig loaded;
   cdi::Registry registry;
@@ -40,6 +42,9 @@ struct Context {
   // The driver's checks run first, and fill this in if they get that far.
   std::optional<driver::Host> host;
   bool trusts_saved_nvml = false;
+
+ private:
+  std::optional<driver::PlatformHost> platform_;
 };
 
 struct Check {

@@ -146,10 +146,13 @@ Findings check_checkpoint(Context& context) {
 Findings check_excluded(Context& context) {
   const Strings& ids = context.config().exclude_gpus;
   if (ids.empty()) return skipped("exclude-gpus is empty");
-  if (!context.host) return skipped("there is no usable driver to ask");
+  driver::PlatformHost* platform = context.platform();
+  if (!context.host && !platform) return skipped("there is no usable driver to ask");
+  const auto host = [&]() -> driver::Host& { return *context.host; };
   Strings found;
-  for (const driver::ExcludedGpu& excluded : driver::find_excluded_gpus(
-           ids, context.options, context.kernel, [&]() -> driver::Host& { return *context.host; }))
+  for (const driver::ExcludedGpu& excluded :
+       platform ? platform->excluded_gpus(ids)
+                : driver::find_excluded_gpus(ids, context.options, context.kernel, host))
     found.push_back(fmt::format("GPU {} ({})", excluded.index, excluded.gpu.uuid));
   return ok(found.empty() ? "exclude-gpus lists no GPU of this node" : "excluded: " + join(found));
 }

@@ -7,7 +7,6 @@
 #include "driver/companions.hpp"
 #include "driver/nvml/selection.hpp"
 #include "driver/prepare.hpp"
-#include "driver/tegra/tegra.hpp"
 #include "hook/selinux.hpp"
 
 namespace nvshim::ctk::doctor {
@@ -26,12 +25,11 @@ ShellLine modprobe(const driver::Options& options, const std::string& module) {
 }
 
 Findings check_module(Context& context) {
-  if (driver::is_tegra(context.options))
-    return skipped("this is a Tegra board, whose driver the CSV files describe");
+  if (driver::PlatformHost* platform = context.platform())
+    return skipped(platform->kind() == driver::HostKind::wsl
+                       ? "this is WSL2, whose driver is that of Windows"
+                       : "this is a Tegra board, whose driver the CSV files describe");
   const auto version = driver::Procfs{context.options}.driver_version();
-  if (!version && exists("/dev/dxg"))
-    return {{Status::error, "this is WSL2, which nvshim does not support yet",
-             advice("use NVIDIA's toolkit here")}};
   if (!version)
     return {{Status::error,
              fmt::format("driver not loaded: {}/version names no driver", driver::proc_folder),
@@ -46,13 +44,54 @@ Findings check_module(Context& context) {
        modprobe(context.options, "nvidia-uvm")}};
 }
 
+Findings check_platform_files(driver::PlatformHost& platform) {
+  const driver::PlatformFiles& files = platform.files();
+  if (platform.kind() == driver::HostKind::wsl)
+    return ok(fmt::format("{} driver files go with the driver store {}", files.mounts.size(),
+                          printable(files.release)));
+  if (std::ranges::none_of(files.mounts, [](const cdi::Mount& mount) {
+        return base_name(mount.container_path).starts_with("libcuda.so");
+      }))
+    return {{Status::error, "the CSV files lead to no libcuda",
+             advice("install JetPack's nvidia-l4t-cuda, or correct the CSV files")}};
+  return ok(fmt::format("the CSV files lead to {} driver files", files.mounts.size()));
+}
+
+Findings check_platform_nodes(driver::PlatformHost& platform) {
+  if (result_of([&] { return platform.files(); }).fault)
+    return skipped("there is no usable driver to check");
+  Strings warnings;
+  std::set<std::string> paths;
+  for (const driver::PlatformGpu& one : select_platform_gpus(platform.driver(), "all", warnings))
+    for (const cdi::DeviceNode& node : one.edits.device_nodes) paths.insert(node.path);
+  if (!warnings.empty()) return {{Status::error, warnings[0], advice("look in dmesg")}};
+  return ok(fmt::format("the GPUs have {}", summarize({paths.begin(), paths.end()}, 3)));
+}
+
+// A container can start without NVML on these hosts.
+Findings check_platform_gpus(driver::PlatformHost& platform, bool trusts_saved_nvml) {
+  if (result_of([&] { return platform.files(); }).value.nvml_library.empty())
+    return skipped("there is no NVML to ask");
+  const Result<driver::NvmlReport> report =
+      trusts_saved_nvml ? platform.nvml() : result_of([&] { return platform.live_nvml(); });
+  if (report.fault) return {finding_of(*report.fault, Status::warning)};
+  Findings findings;
+  for (const driver::Gpu& gpu : report.value.gpus)
+    if (!gpu.fault.empty())
+      findings.push_back({Status::error, driver::describe_fault(gpu),
+                          advice("check `nvidia-smi` on the host, and reboot")});
+  return or_ok(findings, fmt::format("NVML reports {} healthy", report.value.gpus.size()));
+}
+
 Findings check_libraries(Context& context) {
+  if (context.platform()) return check_platform_files(*context.platform());
   if (!is_loaded(context)) return skipped(needs_module);
   const driver::Host& host = context.host.emplace(context.options, context.kernel);
   return ok(fmt::format("{} driver files match the module", host.installation().files.size()));
 }
 
 Findings check_nodes(Context& context) {
+  if (context.platform()) return check_platform_nodes(*context.platform());
   if (!is_loaded(context)) return skipped(needs_module);
   driver::Nodes nodes = driver::NodeTable{context.options}.device_and_control_nodes(context.kernel);
   driver::restrict_creation(nodes, {.any = context.config().load_kmods});
@@ -73,6 +112,7 @@ Findings check_nodes(Context& context) {
 }
 
 Findings check_dev_char(Context& context) {
+  if (context.platform()) return skipped("the links are checked only on an ordinary host");
   if (!is_loaded(context)) return skipped(needs_module);
   Strings unlinked;
   for (const std::string& path : driver::gpu_driver_nodes(context.options)) {
@@ -142,6 +182,8 @@ Findings check_selinux(Context& context) try {
 }
 
 Findings check_gpus(Context& context) {
+  if (context.platform())
+    return check_platform_gpus(*context.platform(), context.trusts_saved_nvml);
   if (!context.host) return skipped("there is no usable driver to ask");
   if (driver::NodeTable{context.options}.missing_node_of_nvml(context.kernel))
     return skipped("asking NVML would create the missing nodes");
@@ -159,8 +201,7 @@ Findings check_gpus(Context& context) {
     const ShellLine remedy =
         advice("look for Xid errors in dmesg, then run " + reset.in_backticks() + " or reboot");
     if (!gpu.fault.empty())
-      findings.push_back(
-          {Status::error, fmt::format("GPU {} cannot be used: {}", gpu.index, gpu.fault), remedy});
+      findings.push_back({Status::error, driver::describe_fault(gpu), remedy});
     if (!gpu.mig_fault.empty())
       findings.push_back({Status::error, driver::describe_mig_fault(gpu), remedy});
   }

@@ -3,14 +3,11 @@
 #include "driver/nvml/selection.hpp"
 
 namespace nvshim::driver {
-namespace {
 
 bool is_same_gpu(const Gpu& gpu, const ProcGpu& listed) {
   return gpu.fault.empty() && gpu.minor == listed.minor && short_bus_id(gpu) == listed.bus_id &&
          (listed.uuid.empty() || equals_ignoring_case(gpu.uuid, listed.uuid));
 }
-
-}  // namespace
 
 bool agrees_with_kernel(const NvmlReport& report, KernelGpus& kernel) {
   const auto is_accounted_for = [&](const Gpu& gpu) {

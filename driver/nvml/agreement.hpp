@@ -6,6 +6,8 @@
 
 namespace nvshim::driver {
 
+bool is_same_gpu(const Gpu& gpu, const ProcGpu& listed);
+
 // Whether the answer has exactly the kernel's GPUs, by address, minor and UUID. NVML leaves out a
 // GPU that is drained or that its caller may not open, and such an answer holds for nobody else.
 bool agrees_with_kernel(const NvmlReport& report, KernelGpus& kernel);

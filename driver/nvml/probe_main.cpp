@@ -1,4 +1,5 @@
-// nvshim-nvml-probe LIBRARY [--mig [INDEX...]]: loads NVML, prints what it says as JSON, and exits.
+// nvshim-nvml-probe LIBRARY [--mig [INDEX...] | --without-addresses]: loads NVML, prints what it
+// says as JSON, and exits. With --dxcore, LIBRARY is WSL2's libdxcore, and it prints driver stores.
 // This is the one dynamically linked program. It uses only the C library, so that it runs on any
 // host, and it is a process of its own, so that a hang or a crash costs only an error message.
 #include <dlfcn.h>
@@ -9,6 +10,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "driver/wsl/dxcore_probe.hpp"
 
 // glibc 2.34 gave these five functions new versions, which an older one would refuse. The first
 // versions are the same functions. An old glibc then runs no constructors, so there must be none.
@@ -50,6 +53,7 @@ constexpr unsigned seconds_for_gpus = 20;
 
 void* library = nullptr;
 bool with_mig = false;
+bool needs_addresses = true;    // A GPU without a minor or a PCI address counts as sick.
 char** only_indices = nullptr;  // The list ends with a null. An empty one means every GPU.
 
 // Each call looks its function up, so that one which an older driver lacks is only an error code.
@@ -110,16 +114,23 @@ int put_mig_devices(FILE* out, Device gpu) {
   return failure;
 }
 
+int excused(int code) {
+  return !needs_addresses && (code == not_supported || code == function_not_found) ? success : code;
+}
+
 int put_gpu(FILE* out, unsigned index) {
   Device gpu = nullptr;
-  unsigned minor = 0;
+  unsigned minor = ~0U;
   PciInfo pci{};
   int code = call("nvmlDeviceGetHandleByIndex_v2", index, &gpu);
   if (code == success) code = put_text_from(out, "uuid", "nvmlDeviceGetUUID", gpu);
   if (code == success) code = put_text_from(out, "model", "nvmlDeviceGetName", gpu);
-  if (code == success) code = call("nvmlDeviceGetMinorNumber", gpu, &minor);
-  if (code == success) code = call("nvmlDeviceGetPciInfo_v3", gpu, &pci);
+  if (code == success) code = excused(call("nvmlDeviceGetMinorNumber", gpu, &minor));
   if (code != success) return code;
+  code = call("nvmlDeviceGetPciInfo_v3", gpu, &pci);
+  if (excused(code) != success) return code;
+  if (code == success)
+    std::fprintf(out, R"(,"bus":"%08x:%02x:%02x.0")", pci.domain, pci.bus, pci.device);
 
   // A GPU is usable without these.
   unsigned brand = 0;
@@ -134,8 +145,8 @@ int put_gpu(FILE* out, unsigned index) {
   if (!with_mig || mig_code == not_supported || mig_code == function_not_found) mig_code = success;
   const bool mig_enabled = with_mig && mig_capable && mig_now == 1;
 
-  std::fprintf(out, R"(,"minor":%u,"bus":"%08x:%02x:%02x.0","brand":%u,"architecture":"%d.%d")",
-               minor, pci.domain, pci.bus, pci.device, brand, major_version, minor_version);
+  std::fprintf(out, R"(,"minor":%u,"brand":%u,"architecture":"%d.%d")", minor, brand, major_version,
+               minor_version);
   std::fprintf(out, R"(,"migCapable":%s,"migEnabled":%s,"mig":[)", mig_capable ? "true" : "false",
                mig_enabled ? "true" : "false");
   if (mig_enabled) mig_code = put_mig_devices(out, gpu);
@@ -195,7 +206,11 @@ void put_gpus(FILE* out, unsigned count) {
 
 int main(int argc, char** argv) {
   if (argc < 2) fail("usage", "nvshim-nvml-probe PATH/libnvidia-ml.so.1 [--mig]");
-  with_mig = argc > 2 && std::strcmp(argv[2], "--mig") == 0;
+  const auto has_flag = [&](const char* flag) {
+    return argc > 2 && std::strcmp(argv[2], flag) == 0;
+  };
+  with_mig = has_flag("--mig");
+  needs_addresses = !has_flag("--without-addresses");
   only_indices = argv + (with_mig ? 3 : argc);
   // Whatever the library prints must not land in the answer.
   FILE* out = ::fdopen(::dup(STDOUT_FILENO), "w");
@@ -203,14 +218,23 @@ int main(int argc, char** argv) {
 
   library = ::dlopen(argv[1], RTLD_LAZY);
   if (!library || !out) fail("load library failed", library ? "no output" : ::dlerror());
+  if (has_flag("--dxcore")) {
+    const auto find = [](const char* name) { return ::dlsym(library, name); };
+    if (const char* why = nvshim::dxcore::put_driver_stores(out, find)) fail("dxcore error", why);
+    ::_exit(std::fclose(out) == 0 ? 0 : 1);
+  }
   unsigned count = 0;
   int cuda = 0;
   int code = call("nvmlInit_v2");
   if (code == success) code = call("nvmlDeviceGetCount_v2", &count);
   if (code != success) fail("nvml error", describe(code));
   call("nvmlSystemGetCudaDriverVersion", &cuda);
+  char version[text_size + 1] = {};
+  call("nvmlSystemGetDriverVersion", &version[0], text_size);
 
-  std::fprintf(out, R"({"cuda":"%d.%d","gpus":[)", cuda / 1000, cuda % 1000 / 10);
+  std::fprintf(out, R"({"cuda":"%d.%d")", cuda / 1000, cuda % 1000 / 10);
+  put_text(out, "driver", &version[0]);
+  std::fputs(R"(,"gpus":[)", out);
   put_gpus(out, count);
   std::fputs("]}\n", out);
   // nvmlShutdown and destructors are skipped, since they would wait for a thread that hangs.

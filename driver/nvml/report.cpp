@@ -31,7 +31,7 @@ Gpu parse_gpu(const Json& from) {
   if (!gpu.fault.empty()) return gpu;
   const std::size_t brand = from.at("brand");
   gpu.minor = from.at("minor");
-  gpu.bus_id = from.at("bus");
+  gpu.bus_id = from.value("bus", "");
   gpu.model = from.at("model");
   gpu.brand = brands.at(brand < brands.size() ? brand : 0);
   gpu.architecture = from.at("architecture");
@@ -72,7 +72,7 @@ std::string run_nvml_probe(const std::string& library, const Options& options,
   if (!probe)
     throw Error{fmt::format("initialization error: {} is missing", probe_name),
                 Remedy{"install it beside " + printable(own_path())}};
-  log::debug("asking NVML at " + printable(library));
+  log::debug("running the probe on " + printable(library));
   Command command{*probe, {library}, options.probe_environment, probe_deadline};
   append(command.arguments, arguments);
   if (!options.probe_user.empty()) command.before_exec = [&] { become(options.probe_user); };
@@ -89,7 +89,9 @@ std::string run_nvml_probe(const std::string& library, const Options& options,
 NvmlReport parse_nvml_report(std::string_view json) {
   try {
     const Json from = parse_json(json, RepeatedKeys::refuse);
-    NvmlReport report{.cuda_version = from.at("cuda"), .json = std::string{json}};
+    NvmlReport report{.cuda_version = from.at("cuda"),
+                      .driver_version = from.value("driver", ""),
+                      .json = std::string{json}};
     for (const Json& gpu : from.at("gpus")) report.gpus.push_back(parse_gpu(gpu));
     return report;
   } catch (const std::exception& error) {

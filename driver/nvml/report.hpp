@@ -17,6 +17,9 @@ inline constexpr std::string_view denied_fault = "this process may not open it";
 inline constexpr std::string_view stuck_fault = "it does not answer";
 inline constexpr std::string_view silent_fault = "the kernel's driver does not answer for it";
 
+// On WSL2 and on Orin, a GPU may have this for its minor, and no PCI address.
+inline constexpr unsigned no_minor = ~0U;
+
 struct Gpu {
   unsigned index = 0;  // This is NVML's index, which is not the minor.
   std::string fault;   // If this says why it cannot be used, the rest may be empty.
@@ -46,6 +49,7 @@ struct Device {
 
 struct NvmlReport {
   std::string cuda_version;
+  std::string driver_version;  // It is needed only where procfs does not give it.
   std::vector<Gpu> gpus;
   std::string json;     // It is what the probe printed.
   bool is_old = false;  // It was saved over a minute ago.

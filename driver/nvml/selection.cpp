@@ -15,19 +15,8 @@ std::optional<std::vector<unsigned>> parse_bus_id(std::string_view id) {
   return numbers.size() == 3 ? std::optional{numbers} : std::nullopt;
 }
 
-bool names_gpu(std::string_view id, const Gpu& gpu) {
-  const auto bus_id = parse_bus_id(id);
-  return parse_integer<unsigned>(id) == gpu.index ||
-         (!id.empty() && equals_ignoring_case(id, gpu.uuid)) ||
-         (bus_id && bus_id == parse_bus_id(gpu.bus_id));
-}
-
 bool names_mig(std::string_view id, const Gpu& gpu, const MigDevice& mig) {
   return id == fmt::format("{}:{}", gpu.index, mig.index) || equals_ignoring_case(id, mig.uuid);
-}
-
-std::string describe_fault(const Gpu& gpu) {
-  return fmt::format("GPU {} cannot be used: {}", gpu.index, gpu.fault);
 }
 
 std::string describe_hidden(const Strings& hidden) {
@@ -115,6 +104,17 @@ std::vector<Device> select_devices(Host& host, const std::string& id, Strings& w
   if (const Strings hidden = host.hidden_gpus(); !hidden.empty() && (is_all || is_digit(id[0])))
     append_new(warnings, describe_hidden(hidden) + ", so indices and `all` count only the others");
   return devices;
+}
+
+bool names_gpu(std::string_view id, const Gpu& gpu) {
+  const auto bus_id = parse_bus_id(id);
+  return parse_integer<unsigned>(id) == gpu.index ||
+         (!id.empty() && equals_ignoring_case(id, gpu.uuid)) ||
+         (bus_id && bus_id == parse_bus_id(gpu.bus_id));
+}
+
+std::string describe_fault(const Gpu& gpu) {
+  return fmt::format("GPU {} cannot be used: {}", gpu.index, gpu.fault);
 }
 
 std::string describe_mig_fault(const Gpu& gpu) {

@@ -12,8 +12,11 @@ Gpu gpu_with_minor(Host& host, unsigned minor);
 
 // The rest is pure.
 
+// Whether the id is the GPU's index, UUID or PCI address.
+bool names_gpu(std::string_view id, const Gpu& gpu);
 // Returns an id that names this device even if the GPUs are renumbered.
 std::string stable_id(const Device& device);
+std::string describe_fault(const Gpu& gpu);
 std::string describe_mig_fault(const Gpu& gpu);
 // Judges by the id's form alone.
 bool is_mig_id(std::string_view id);

@@ -1,42 +1,24 @@
-// Tegra boards, whose driver is described by CSV files instead of discovered.
+// Tegra boards, whose driver is described by CSV files instead of discovered. One list serves
+// several boards, so whatever it names and the host lacks is left out.
 #pragma once
 
-#include "driver/edits.hpp"
-#include "driver/nvml/cache.hpp"
+#include "driver/platform_driver.hpp"
+#include "driver/tegra/csv.hpp"
 
 namespace nvshim::driver {
 
-struct CsvEntry {
-  std::string type;  // It is dev, dir, lib or sym.
-  std::string pattern;
-  bool operator==(const CsvEntry&) const = default;
-};
+// Whether the release file or the SoC's family says that this is a board.
+bool has_tegra_marker(const Options& options);
+bool is_integrated_name(std::string_view model);
 
-struct CsvSource {
-  Strings files;
-  Strings ignored_links;  // A pattern that starts with **/ matches file names.
-  std::string compat_folder;
-};
+PlatformFiles find_tegra_files(const std::vector<CsvEntry>& entries, const Strings& ignored_links,
+                               const Options& options);
+// Unless NVML has `reported` several GPUs, there is one, and it has the nodes of every dev line.
+PlatformGpus find_tegra_gpus(const std::vector<CsvEntry>& entries, const std::vector<Gpu>& reported,
+                             const Options& options, const EditSettings& settings,
+                             KernelGpus& kernel);
 
-struct Tegra {
-  cdi::Edits gpu_nodes;
-  cdi::Edits driver;
-  std::optional<NvmlReport> nvml;  // Older releases have no NVML.
-  NvmlOutcome nvml_outcome;
-
-  // `id` is 0, the GPU's UUID or all.
-  const cdi::Edits& nodes_of(const std::string& id) const;
-};
-
-// Whether this is a board whose GPU is the integrated one. Finding out loads no library.
-bool is_tegra(const Options& options);
-// Lines that are not "type, path" are skipped. `skipped` gets their numbers, unless they are
-// comments.
-std::vector<CsvEntry> parse_csv(std::string_view text, Strings* skipped = nullptr);
-// Returns devices.csv, drivers.csv and l4t.csv in `folder`, or every CSV file there.
-Strings csv_files(const std::string& folder, bool every_file);
-// Listed files that the host lacks are left out: one list serves several boards.
-Tegra discover_tegra(const CsvSource& source, const Options& options, const EditSettings& settings,
-                     NvmlUse nvml_use = NvmlUse::always);
+// Whether NVML's answer has the kernel's discrete GPUs. The kernel may not list the integrated one.
+bool board_agrees_with_kernel(const NvmlReport& report, KernelGpus& kernel);
 
 }  // namespace nvshim::driver

@@ -70,7 +70,7 @@ all_commands() {
 
 @test "a wrong flag, mode or id names the valid ones, and the output file stays" {
   echo old >/run/out.yaml
-  for case in "--outptu:takes --output, --format" "--mode=gpu:use auto, nvml" "--mode=wsl:WSL2 is not supported yet" \
+  for case in "--outptu:takes --output, --format" "--mode=gpu:use auto, nvml" "--mode=wsl:there is no libdxcore.so in /usr/lib/wsl/lib" \
     "--device-id=7:this host has 0 (GPU-" "--device-name-strategy=name:index, type-index or uuid" \
     "--dev-root=/typo:is not a folder" "--disable-hook=x:create-symlinks" "--vendor=1:kind is not vendor/class" "--mode=gds:found no device nodes" \
     "--max-cdi-version=0.4.0:too old for a device name that starts with a digit"; do

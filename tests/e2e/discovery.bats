@@ -59,6 +59,54 @@ Architecture:   8.0"
   equals "$(readlink /dev/char/195:2)" /run/nvidia/driver/dev/nvidia2
 }
 
+@test "GKE's and NixOS's files, paths outside the root, and what only the cache leads to" {
+  sources() { nvidia-ctk --quiet cdi generate --format json "$@" | jq -r '.containerEdits.mounts[] | .hostPath + ":" + .containerPath'; }
+  root=/run/driver
+  sim_driver_files rhel $root
+  rm -r $root/usr/share
+  mkdir -p $root/{etc,opt/egl}
+  mv $root/usr/lib64/libnvidia-egl-gbm* $root/opt/egl
+  echo /opt/egl >$root/etc/ld.so.conf
+  ldconfig -r $root
+  x_driver=/usr/lib64/xorg/modules/drivers/nvidia_drv.so x_extension=/usr/X11R6/lib/modules/extensions/libglxserver_nvidia.so.$DRIVER_VERSION
+  for file in $root/vulkan/icd.d/nvidia_icd.json "$root"{$x_driver,"$x_extension"} /run/site/OpenCL/vendors/nvidia.icd; do
+    install -D /dev/null "$file"
+  done
+  run -0 sources --driver-root $root --config-search-path /run/site
+  for mount in $root/vulkan/icd.d/nvidia_icd.json:/etc/vulkan/icd.d/nvidia_icd.json "$root$x_driver:$x_driver" "$root$x_extension" \
+    /run/site/OpenCL/vendors/nvidia.icd:/etc/OpenCL/vendors/nvidia.icd $root/opt/egl/libnvidia-egl-gbm.so.1.1.1; do
+    has "$output" "$mount"
+  done
+
+  sim_driver_files nixos
+  nix=/run/opengl-driver
+  install -D /dev/null $nix/lib/xorg/modules/drivers/nvidia_drv.so
+  mkdir /run/empty
+  run -0 sources --driver-root /run/empty --library-search-path $nix/lib
+  for mount in "$nix/lib/libcuda.so.$DRIVER_VERSION:$nix/lib/" $nix/bin/nvidia-smi:/usr/bin/ $nix/lib/xorg/modules/drivers/nvidia_drv.so: \
+    $nix/share/vulkan/icd.d/nvidia_icd.json:/etc/; do
+    has $'\n'"$output" $'\n'"$mount"
+  done
+}
+
+@test "beside a driver container, GDS comes from the host, and chmod covers MIG's folder" {
+  root=/run/nvidia/driver
+  sim_driver_files ubuntu $root
+  mkdir -p $root/dev /run/udev
+  mknod -m 666 /dev/nvidia-fs0 c 505 0
+  configure "nvidia-container-cli.root = '$root'"
+  with_env NVIDIA_VISIBLE_DEVICES=0 NVIDIA_GDS=enabled
+  in_container 'ls -d /dev/nvidia-fs0 /run/udev'
+  prints $'/dev/nvidia-fs0\n/run/udev'
+
+  sim_mig
+  for mode in nvml management; do
+    run -0 nvidia-ctk --quiet cdi generate --format json --mode $mode --enable-hook chmod
+    equals "$(jq -c '.devices[] | select(.name == "all").containerEdits.hooks[-1].args[1:]' <<<"$output")" \
+      '["chmod","--mode","755","--path","/dev/nvidia-caps"]'
+  done
+}
+
 @test "the loaded version is chosen, and a mismatch names both" {
   DRIVER_VERSION=570.86.15 sim_driver_files
   run -0 nvidia-container-cli list

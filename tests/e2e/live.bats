@@ -321,7 +321,7 @@ cat: can't open '/dev/sibling': Operation not permitted"
 }
 
 # bats test_tags=quick
-@test "csv mode on a Tegra board, and no support for WSL2" {
+@test "csv mode on a Tegra board without NVML" {
   umount /proc/driver
   folder=/etc/nvidia-container-runtime/host-files-for-container.d
   mkdir -p "$folder" /usr/lib/tegra /dev/nvgpu/igpu0
@@ -339,10 +339,4 @@ cat: can't open '/dev/sibling': Operation not permitted"
   done
   generate
   equals "$(nvidia-ctk --quiet cdi list)" $'nvidia.com/gpu=0\nnvidia.com/gpu=all'
-
-  rm /etc/nv_tegra_release
-  mknod /dev/dxg c 10 127
-  asking NVIDIA_VISIBLE_DEVICES=all
-  in_container true
-  fails_with "this is WSL2, which nvshim does not support yet"
 }

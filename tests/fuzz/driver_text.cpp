@@ -2,7 +2,7 @@
 // The procfs seeds follow nv-procfs.c and nv-caps.c of open-gpu-kernel-modules 580.142.
 #include "common/mountinfo.hpp"
 #include "common/versions.hpp"
-#include "driver/tegra/tegra.hpp"
+#include "driver/tegra/csv.hpp"
 #include "hook/cgroup/cgroups.hpp"
 #include "planner/requirements.hpp"
 #include "tests/fuzz/target.hpp"

@@ -6,3 +6,4 @@ executable('load-library', 'load_library.cpp', cpp_args: '-fno-exceptions',
 # Its own C++ library is linked in, so that it loads in a container that has only libc.
 shared_library('nvidia-ml', 'nvml.cpp', soversion: '1',
   link_args: ['-static-libstdc++', '-static-libgcc'])
+shared_library('dxcore', 'dxcore.cpp', link_args: ['-static-libstdc++', '-static-libgcc'])

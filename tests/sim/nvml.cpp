@@ -1,5 +1,5 @@
 // A stand-in for libnvidia-ml.so.1. It answers from the files that host.bash keeps in /run/sim:
-//   gpus    the table of tests/sim/gpus
+//   gpus    the table of tests/sim/gpus, where - stands for a minor or a bus that is not supported
 //   mig     a line for each MIG device: GPU index, MIG index, GI, CI, UUID
 //   faults  lines of "crash", "hang", "slow", "mismatch", "mig-error", "lost INDEX", "stuck INDEX",
 //           "denied INDEX" or "hidden ROW". NVML leaves a drained GPU out and renumbers the rest,
@@ -33,8 +33,8 @@ enum Result {
 };
 
 struct Device {
-  unsigned index = 0, minor = 0, brand = 0, gi = 0, ci = 0;
-  std::string bus, uuid, architecture, model;
+  unsigned index = 0, brand = 0, gi = 0, ci = 0;
+  std::string minor, bus, uuid, architecture, model;
   Device* parent = nullptr;
 };
 
@@ -137,13 +137,15 @@ Result nvmlDeviceGetName(Device* device, char* text, unsigned size) {
   return put(device->model, text, size);
 }
 Result nvmlDeviceGetMinorNumber(Device* device, unsigned* minor) {
-  return put(device->minor, minor);
+  if (device->minor == "-") return unsupported;
+  return put(static_cast<unsigned>(std::stoul(device->minor)), minor);
 }
 Result nvmlDeviceGetBrand(Device* device, unsigned* brand) { return put(device->brand, brand); }
 Result nvmlDeviceGetCudaComputeCapability(Device* device, int* major, int* minor) {
   return std::sscanf(device->architecture.c_str(), "%d.%d", major, minor) == 2 ? success : invalid;
 }
 Result nvmlDeviceGetPciInfo_v3(Device* device, PciInfo* pci) {
+  if (device->bus == "-") return unsupported;
   std::sscanf(device->bus.c_str(), "%x:%x:%x", &pci->domain, &pci->bus, &pci->device);
   put(device->bus, pci->legacy_bus_id, sizeof pci->legacy_bus_id);
   return put("0000" + device->bus, pci->bus_id, sizeof pci->bus_id);

@@ -2,7 +2,7 @@
 // 580.142.
 #include "driver/nvml/report.hpp"
 #include "driver/procfs.hpp"
-#include "driver/tegra/tegra.hpp"
+#include "driver/tegra/csv.hpp"
 #include "tests/unit/support.hpp"
 
 using namespace nvshim;
