@@ -138,8 +138,9 @@ std::optional<std::string> read_link(int folder, const std::string& name) {
   return std::string{target.data(), static_cast<std::size_t>(size)};
 }
 
-Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted) {
-  Strings names;
+std::vector<FolderEntry> list_entries(Fd folder, const std::string& name,
+                                      const NameFilter& wanted) {
+  std::vector<FolderEntry> entries;
   alignas(dirent64) std::array<char, 8192> buffer;  // NOLINT(*-member-init): the kernel fills it
   while (const ssize_t size = ::getdents64(folder.get(), buffer.data(), buffer.size())) {
     if (size < 0) throw_errno("listing {}", printable(name));
@@ -147,11 +148,19 @@ Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted
       const auto* entry = reinterpret_cast<const dirent64*>(&buffer[at]);
       const std::string_view entry_name = entry->d_name;
       if (entry_name != "." && entry_name != ".." && (!wanted || wanted(entry_name)))
-        names.emplace_back(entry_name);
+        entries.push_back({std::string{entry_name}, entry->d_type});
       at += entry->d_reclen;
     }
   }
-  std::ranges::sort(names);
+  std::ranges::sort(entries, {},
+                    [](const FolderEntry& entry) { return std::string_view{entry.name}; });
+  return entries;
+}
+
+Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted) {
+  Strings names;
+  for (FolderEntry& entry : list_entries(std::move(folder), name, wanted))
+    names.push_back(std::move(entry.name));
   return names;
 }
 

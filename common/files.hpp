@@ -38,6 +38,13 @@ std::optional<std::string> read_link(int folder, const std::string& name);
 Strings list_folder(const std::string& path);
 using NameFilter = std::function<bool(std::string_view)>;
 Strings list_folder(Fd folder, const std::string& name, const NameFilter& wanted = {});
+struct FolderEntry {
+  std::string name;
+  unsigned char type = 0;  // It is DT_REG, DT_LNK or the like, or DT_UNKNOWN on some file systems.
+};
+// Returns the same names, each with the type that the listing gives without a look-up.
+std::vector<FolderEntry> list_entries(Fd folder, const std::string& name,
+                                      const NameFilter& wanted = {});
 void make_folders(const std::string& path);
 
 // While this lives, new files get the very mode that is asked for. The caller's umask comes back

@@ -88,22 +88,32 @@ void write_string(std::string& out, std::string_view text) {
 
 // `margin` is a newline and the value's indentation, or empty for the compact layout.
 void write_value(std::string& out, const Json& value, const std::string& margin) {
-  if (value.is_structured()) {
-    const std::string inner = margin.empty() ? "" : margin + "  ";
-    out += value.is_object() ? '{' : '[';
-    for (auto item = value.begin(); item != value.end(); ++item) {
-      if (item != value.begin()) out += ',';
-      out += inner;
-      if (value.is_object()) {
-        write_string(out, item.key());
-        out += margin.empty() ? ":" : ": ";
-      }
-      write_value(out, *item, inner);
-    }
-    if (!value.empty()) out += margin;
-    out += value.is_object() ? '}' : ']';
-  } else if (value.is_string()) {
+  if (value.is_string()) {
     write_string(out, value.get_ref<const std::string&>());
+  } else if (value.is_structured()) {
+    const std::string inner = margin.empty() ? "" : margin + "  ";
+    bool is_first = true;
+    const auto start_item = [&] {
+      if (!std::exchange(is_first, false)) out += ',';
+      if (!inner.empty()) out += inner;
+    };
+    out += value.is_object() ? '{' : '[';
+    if (value.is_object()) {
+      for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
+        start_item();
+        write_string(out, key);
+        out += ':';
+        if (!inner.empty()) out += ' ';
+        write_value(out, member, inner);
+      }
+    } else {
+      for (const Json& item : value.get_ref<const Json::array_t&>()) {
+        start_item();
+        write_value(out, item, inner);
+      }
+    }
+    if (!is_first) out += margin;
+    out += value.is_object() ? '}' : ']';
   } else if (value.is_number_unsigned()) {
     out += std::to_string(value.get<std::uint64_t>());
   } else if (value.is_binary()) {
@@ -120,6 +130,15 @@ bool is_unportable(unsigned code) {
 
 // Returns the vector behind an object, to bypass the linear search in its operator[] and emplace.
 Json::object_t::Container& members_of(Json& object) { return object.get_ref<Json::object_t&>(); }
+
+// For nearly every object, comparing each pair of keys is quicker than sorting them.
+bool is_small_without_repeats(const Json::object_t::Container& members) {
+  if (members.size() > 8) return false;
+  for (auto member = members.begin(); member != members.end(); ++member)
+    for (auto earlier = members.begin(); earlier != member; ++earlier)
+      if (earlier->first == member->first) return false;
+  return true;
+}
 
 }  // namespace
 
@@ -180,6 +199,7 @@ Json& append_member(Json& object, std::string key, Json value) {
 
 void settle_repeated_keys(Json& object, RepeatedKeys repeated_keys) {
   auto& members = members_of(object);
+  if (is_small_without_repeats(members)) return;
   std::vector<std::pair<std::string_view, std::size_t>> by_key;
   by_key.reserve(members.size());
   for (const auto& member : members) by_key.emplace_back(member.first, by_key.size());

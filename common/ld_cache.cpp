@@ -169,6 +169,11 @@ std::uint32_t take_number(std::string_view& text) {
 }  // namespace
 
 int compare_library_names(std::string_view a, std::string_view b) {
+  // Names that are sorted side by side start alike. That part is skipped, but never half a number.
+  auto alike = static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+  while (alike > 0 && is_digit(a[alike - 1])) --alike;
+  a.remove_prefix(alike);
+  b.remove_prefix(alike);
   while (!a.empty()) {
     const char other = b.empty() ? '\0' : b.front();
     if (is_digit(a.front()) != is_digit(other)) return is_digit(other) ? -1 : 1;

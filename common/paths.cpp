@@ -26,7 +26,10 @@ std::string join_path(std::string_view folder, std::string_view name) {
   if (folder.empty()) return std::string{name};
   while (folder.ends_with('/')) folder.remove_suffix(1);
   while (name.starts_with('/')) name.remove_prefix(1);
-  return std::string{folder}.append("/").append(name);
+  std::string path;
+  path.reserve(folder.size() + 1 + name.size());
+  path.append(folder).append("/").append(name);
+  return path;
 }
 
 std::string path_from(std::string_view folder, std::string_view path) {

@@ -61,10 +61,12 @@ std::optional<std::pair<std::string_view, std::string_view>> cut(std::string_vie
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
+  constexpr std::size_t enough_for_most_paths = 8;
   std::vector<std::string_view> pieces;
-  while (const auto halves = cut(text, {&separator, 1})) {
-    pieces.push_back(halves->first);
-    text = halves->second;
+  pieces.reserve(enough_for_most_paths);
+  for (std::size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
+    pieces.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
   }
   pieces.push_back(text);
   return pieces;

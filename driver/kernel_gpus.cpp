@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include <system_error>
-#include <thread>
+#include <atomic>
+#include <future>
 
 #include "common/child.hpp"
 
@@ -12,6 +12,7 @@ namespace {
 
 // Reading the file wakes a sleeping GPU, which takes a laptop up to two seconds.
 constexpr std::chrono::seconds information_deadline{4};
+constexpr std::chrono::milliseconds patience_with_reader{5};
 
 std::string stall_record(const std::string& bus_id) { return "stalled-" + bus_id; }
 
@@ -27,16 +28,19 @@ void copy_information(const std::string& folder, const std::string& bus_id, cons
 Fields read_information(const std::string& folder, const Strings& bus_ids) {
   if (bus_ids.empty()) return {};
   const std::string answers = collect_from_child(information_deadline, [&](const Fd& output) {
-    // Each GPU has a thread, so that one that blocks holds up no other.
-    std::vector<std::jthread> readers;
-    for (const std::string& bus_id : bus_ids) {
-      const auto copy = [&] { copy_information(folder, bus_id, output); };
-      try {
-        readers.emplace_back(copy);
-      } catch (const std::system_error&) {
-        copy();
-      }
-    }
+    std::atomic<std::size_t> next = 0;
+    const auto read_rest = [&] {
+      for (std::size_t i = next++; i < bus_ids.size(); i = next++)
+        copy_information(folder, bus_ids[i], output);
+    };
+    // One thread is enough unless a GPU blocks it. Then another takes over the rest.
+    std::vector<std::future<void>> readers;
+    do {
+      readers.push_back(std::async(read_rest));
+    } while (readers.back().wait_for(patience_with_reader) == std::future_status::timeout &&
+             next < bus_ids.size());
+    // A reader that could get no thread runs here.
+    for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) reader->get();
   });
   Fields texts;
   for (const std::string_view answer : split(answers, '\0'))

@@ -5,7 +5,6 @@
 #include "driver/edits.hpp"
 #include "hook/rootfs/entering.hpp"
 #include "hook/rootfs/executor.hpp"
-#include "planner/nvidia.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -14,14 +13,18 @@ using commands::Arguments;
 using commands::UsageError;
 using planner::Operations;
 
-// Whether one of the container's hooks writes its library cache, and none chooses its libcuda.
-bool leaves_libcuda_unchosen(const std::vector<oci::Hook>& hooks) {
-  const auto runs = [&](std::string_view name) {
-    return std::ranges::any_of(hooks,
-                               [&](const oci::Hook& hook) { return contains(hook.args, name); });
-  };
-  return runs("update-ldcache") && !runs("enable-cuda-compat") &&
-         std::ranges::none_of(hooks, planner::is_legacy_hook);
+struct SpecFile {
+  std::string path;
+  std::string text;
+  runtime::HookFacts facts;
+};
+
+SpecFile read_spec_file(const oci::State& state) {
+  SpecFile file{spec_path_of(state)};
+  file.text = read_file(file.path, max_document_size);
+  auto left = runtime::find_hook_facts(file.path, file.text);
+  file.facts = left ? std::move(*left) : runtime::hook_facts_of({file.text, file.path});
+  return file;
 }
 
 // Without config.json we can still work, though we know nothing of the container's volumes.
@@ -33,19 +36,21 @@ Rootfs rootfs_without_spec(const oci::State& state, const Error& fault) {
 }
 
 void run_hook(const oci::State& state, Operations operations, bool joins) {
-  const auto bundle = result_of([&] { return std::optional{read_bundle(state)}; });
+  const auto bundle = result_of([&] { return read_spec_file(state); });
   if (bundle.fault && !joins) return execute(operations, rootfs_without_spec(state, *bundle.fault));
-  const oci::Spec& spec = *bundle.or_throw();
-  const std::string root = state.root.empty() ? spec.root_path() : state.root;
+  const SpecFile& file = bundle.or_throw();
+  const std::string root = state.root.empty() ? file.facts.root_path : state.root;
   if (root.empty()) throw Error{"the container's config.json has no root.path"};
 
   // A choice that the image holds is then an earlier start's, and may not suit this host.
   const auto update = std::ranges::find_if(operations, [](const planner::Operation& operation) {
     return std::holds_alternative<planner::UpdateLibraryCache>(operation);
   });
-  if (update != operations.end() && leaves_libcuda_unchosen(spec.hooks()))
+  if (update != operations.end() && file.facts.leaves_libcuda_unchosen)
     operations.insert(update, planner::ChooseLibcuda{});
-  const Rootfs rootfs = rootfs_of(spec, path_from(state.bundle, root));
+  const Rootfs rootfs = rootfs_of(file.facts, path_from(state.bundle, root), [&] {
+    return oci::Spec{file.text, file.path}.mounts();
+  });
   if (joins && state.pid <= 0)
     throw Error{"container error: the state has no pid",
                 Remedy{"use --join only in a createRuntime hook"}};

@@ -4,6 +4,7 @@ hook_sources = files(
   'cdi_hooks.cpp', 'cgroup/cgroups.cpp', 'cgroup/device_cgroup.cpp', 'cgroup/device_filters.cpp',
   'cgroup/device_program.cpp', 'cgroup/systemd_unit.cpp', 'selinux.cpp', 'ldcache/cuda_compat.cpp',
   'ldcache/library_cache.cpp', 'ldcache/library_folder.cpp', 'ldcache/loader_config.cpp',
+  'ldcache/trusted_names.cpp',
   'rootfs/confinement.cpp', 'rootfs/entering.cpp', 'rootfs/executor.cpp',
   'rootfs/file_changes.cpp', 'rootfs/mounts.cpp', 'rootfs/sharing.cpp')
 all_sources += hook_sources

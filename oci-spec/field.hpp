@@ -67,6 +67,7 @@ class Spec::Field {
     if (!fits) refuse("a whole number within range");
     return value_->get<Integer>();
   }
+  Mount mount() const;
   const Json* raw() const { return value_; }
 
  private:

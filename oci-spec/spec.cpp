@@ -99,11 +99,21 @@ std::optional<std::int64_t> Spec::pids_limit() const {
 std::string Spec::mount_label() const { return field({"linux", "mountLabel"}).string(); }
 std::string Spec::cgroups_path() const { return field({"linux", "cgroupsPath"}).string(); }
 
+Mount Spec::Field::mount() const {
+  const Field& mount = *this;
+  return {mount["destination"].string(), mount["type"].string(), mount["source"].string(),
+          mount["options"].strings()};
+}
+
 std::vector<Mount> Spec::mounts() const {
-  return field({"mounts"}).list([](const Field& mount) {
-    return Mount{mount["destination"].string(), mount["type"].string(), mount["source"].string(),
-                 mount["options"].strings()};
-  });
+  return field({"mounts"}).list([](const Field& item) { return item.mount(); });
+}
+
+std::vector<Mount> Spec::mounts_of_type(std::string_view type) const {
+  std::vector<Mount> mounts;
+  for (const Field& item : field({"mounts"}).list([](const Field& one) { return one; }))
+    if (item["type"].string() == type) mounts.push_back(item.mount());
+  return mounts;
 }
 
 std::vector<Hook> Spec::hooks() const {

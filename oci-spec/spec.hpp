@@ -109,6 +109,7 @@ class Spec {
   std::string mount_label() const;
   std::string cgroups_path() const;
   std::vector<Mount> mounts() const;
+  std::vector<Mount> mounts_of_type(std::string_view type) const;
   std::vector<Hook> hooks() const;
   std::vector<Device> devices() const;
   std::vector<DeviceRule> device_rules() const;

@@ -1,8 +1,8 @@
 planner_deps = [driver_dep]
 planner_sources = files(
-  'account.cpp', 'allocation.cpp', 'ask.cpp', 'container.cpp', 'exclusion.cpp', 'grant.cpp', 'gvisor.cpp',
-  'node_groups.cpp', 'nvidia.cpp', 'plan.cpp', 'platforms.cpp', 'prestart_entry.cpp', 'requests.cpp',
-  'requirements.cpp', 'spec_lookup.cpp')
+  'account.cpp', 'allocation.cpp', 'ask.cpp', 'container.cpp', 'exclusion.cpp', 'grant.cpp',
+  'gvisor.cpp', 'merged_hooks.cpp', 'node_groups.cpp', 'nvidia.cpp', 'plan.cpp', 'platforms.cpp',
+  'prestart_entry.cpp', 'requests.cpp', 'requirements.cpp', 'spec_lookup.cpp')
 all_sources += planner_sources
 planner_lib = static_library('planner', custom_target(input: planner_sources, kwargs: unity),
   dependencies: planner_deps, override_options: optimize_for_size)

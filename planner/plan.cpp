@@ -2,6 +2,7 @@
 
 #include "driver/nvml/selection.hpp"
 #include "planner/gvisor.hpp"
+#include "planner/merged_hooks.hpp"
 #include "planner/node_groups.hpp"
 #include "planner/nvidia.hpp"
 #include "planner/platforms.hpp"
@@ -72,12 +73,9 @@ cdi::Edits plan_nvml_edits(Plan& plan, const Grant& grant, const Survey& survey)
   return edits;
 }
 
-// Another toolkit's program has no `steps`, and gVisor looks for hooks by their names.
+// Another toolkit's program has no `steps`.
 bool may_merge_hooks(const Survey& survey, const Config& config) {
-  return survey.programs.cdi_hook_is_ours &&
-         std::ranges::all_of(config.runtimes, [](const std::string& runtime) {
-           return contains(Strings{"runc", "docker-runc", "crun"}, base_name(runtime));
-         });
+  return survey.programs.cdi_hook_is_ours && runtime_allows_steps(config);
 }
 
 void plan_discovered_edits(Plan& plan, const Grant& grant, const Survey& survey,
@@ -285,6 +283,7 @@ Plan make_plan(const Ask& ask, const Survey& survey, const Grant& grant, const C
   drop_blocked_mounts(plan, survey);
   plan_node_groups(plan, ask, survey, grant, config);
   if (ask.injector == Injector::runtime) respect_pids_limit(plan, ask.container, survey, config);
+  merge_own_hooks(plan, ask.container, survey, config);
   record_gpus(plan, ask, survey, grant);
   if (survey.gvisor) adapt_to_gvisor(plan, ask, *survey.gvisor, grant);
   driver::restrict_creation(

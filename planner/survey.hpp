@@ -82,6 +82,7 @@ struct Programs {
   Strings hook_environment;
   bool runs_as_root = true;
   bool is_rootless = false;  // We may be root, but only in a user namespace.
+  std::string own_folder;
 };
 
 struct Gvisor {

@@ -1,6 +1,6 @@
 runtime_deps = [ledger_dep, survey_dep]
 runtime_sources = files(
-  'decision.cpp', 'runtime.cpp')
+  'decision.cpp', 'hook_facts.cpp', 'runtime.cpp')
 all_sources += runtime_sources
 runtime_lib = static_library('runtime', custom_target(input: runtime_sources, kwargs: unity),
   dependencies: runtime_deps, override_options: optimize_for_size)

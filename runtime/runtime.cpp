@@ -6,7 +6,9 @@
 #include "common/version.hpp"
 #include "driver/prepare.hpp"
 #include "oci-spec/command_line.hpp"
+#include "planner/nvidia.hpp"
 #include "runtime/decision.hpp"
+#include "runtime/hook_facts.hpp"
 
 namespace nvshim::runtime {
 namespace {
@@ -71,6 +73,15 @@ ledger::Subject subject_of(const oci::CommandLine& command, const std::string& l
           .pid_file = absolute_or_none(command.pid_file)};
 }
 
+void save(const oci::Spec& spec, const planner::Plan& plan) {
+  const std::string text = spec.dump();
+  const auto facts = std::ranges::any_of(plan.edits.hooks, planner::is_nvidia_cdi_hook)
+                         ? std::optional{hook_facts_of(spec)}
+                         : std::nullopt;
+  replace_file(spec.origin(), text);
+  if (facts) leave_hook_facts(spec.origin(), text, *facts);
+}
+
 [[noreturn]] void create(const oci::CommandLine& command, const config::LoadedConfig& loaded,
                          const std::string& low_level_runtime, const Strings& arguments) {
   for (const std::string& warning : loaded.warnings) log::warning(warning);
@@ -89,7 +100,7 @@ ledger::Subject subject_of(const oci::CommandLine& command, const std::string& l
   driver::keep_dev_char_links(plan.edits.device_nodes);
   apply_plan(plan, spec);
 
-  if (spec.modified()) replace_file(path, spec.dump());
+  if (spec.modified()) save(spec, plan);
   for (const auto& [name, value] : plan.runtime_environment)
     ::setenv(name.c_str(), value.c_str(), 1);
   try {

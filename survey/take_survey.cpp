@@ -29,8 +29,9 @@ void settle_mode(Survey& survey, const Ask& ask, Resolver& resolver) {
 Programs find_programs(const config::LoadedConfig& loaded, bool needs_prestart_hook) {
   const Config& config = loaded.config;
   Programs programs{driver::edit_settings_of(config)};
+  programs.own_folder = parent_path(own_path());
   programs.cdi_hook_is_ours =
-      programs.edit_settings.hook_program == join_path(parent_path(own_path()), "nvidia-cdi-hook");
+      programs.edit_settings.hook_program == join_path(programs.own_folder, "nvidia-cdi-hook");
   programs.runs_as_root = ::geteuid() == 0;
   programs.is_rootless = is_rootless();
   if (!needs_prestart_hook) return programs;

@@ -61,6 +61,7 @@ class FileTree {
     top.is_mount_point = true;
     top.is_folder = is_bind(mount);
     top.children.clear();
+    last_folder_ = nullptr;
   }
 
   // Follows links, as the low-level runtime does for a mount's destination.
@@ -97,19 +98,24 @@ class FileTree {
   }
 
  private:
-  Entry& child_of(Entry& folder, std::string name) const {
+  // Mounts come folder by folder, so the last one stays open.
+  const Fd& opened(const Entry& folder) {
+    if (std::exchange(last_folder_, &folder) != &folder)
+      last_opened_ =
+          result_of([&] {
+            const ConfinedRoot top{folder.mount ? source_of(*folder.mount) : container_.rootfs};
+            return top.find(path_of(folder, true));
+          }).value;
+    return last_opened_;
+  }
+
+  Entry& child_of(Entry& folder, std::string name) {
     const auto [place, is_new] = folder.children.try_emplace(std::move(name));
     if (!is_new) return *place->second;
     place->second = std::make_unique<Entry>(Entry{place->first, &folder, folder.mount});
     Entry& entry = *place->second;
     // A file that cannot be read counts as absent. The low-level runtime will report it.
-    const Fd found =
-        !folder.is_folder
-            ? Fd{}
-            : result_of([&] {
-                const ConfinedRoot top{folder.mount ? source_of(*folder.mount) : container_.rootfs};
-                return open_entry(top.find(path_of(folder, true)), place->first);
-              }).value;
+    const Fd found = folder.is_folder ? open_entry(opened(folder), place->first) : Fd{};
     const mode_t mode = found ? stat_of(found).st_mode : 0;
     entry.is_folder = S_ISDIR(mode);
     if (S_ISLNK(mode)) entry.link_target = read_link(found.get(), "");
@@ -119,6 +125,8 @@ class FileTree {
   const Container& container_;
   Entry root_{.is_folder = true};
   int names_ = 0;
+  const Entry* last_folder_ = nullptr;
+  Fd last_opened_;
 };
 
 // A volume can hold other mounts, so this asks the nearest folder that exists.

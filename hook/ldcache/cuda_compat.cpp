@@ -8,7 +8,6 @@
 #include "common/error.hpp"
 #include "common/paths.hpp"
 #include "common/versions.hpp"
-#include "hook/ldcache/loader_config.hpp"
 
 namespace nvshim::hook {
 namespace {
@@ -70,23 +69,6 @@ CompatChoice examine_folder(const ConfinedRoot& root, const ChooseLibcuda& compa
                read_elf_note(file, ".note.cuda.fwd_compatibility", "NVIDIA Corporation")});
 }
 
-FileChanges plan_compat(const ConfinedRoot& root, const ChooseLibcuda& compat, Attempt attempt) {
-  FileChanges changes;
-  LoaderConfig config = read_loader_config(root);
-  config.compat.clear();
-  const auto folder = root.real_path(compat.folder);
-  if (const Strings names = folder ? find_libcuda(root, *folder) : Strings{}; !names.empty()) {
-    const CompatChoice choice = examine_folder(root, compat, *folder, names);
-    if (choice.use) config.compat.push_back(*folder);
-    changes.push_back(
-        {FileChange::Kind::info, "",
-         fmt::format("{} the CUDA forward compatibility libraries in {}: {}",
-                     choice.use ? "using" : "not using", printable(*folder), choice.reason)});
-  }
-  plan_loader_config(root, config, attempt, changes);
-  return changes;
-}
-
 }  // namespace
 
 CompatChoice choose_cuda_compat(const ChooseLibcuda& host, const CompatLibrary& library) {
@@ -111,10 +93,31 @@ CompatChoice choose_cuda_compat(const ChooseLibcuda& host, const CompatLibrary& 
                       fmt::format("{} branch", driver->first_part()));
 }
 
+void plan_libcuda_choice(const ConfinedRoot& root, const ChooseLibcuda& compat,
+                         LoaderConfig& config, FileChanges& changes) {
+  config.compat.clear();
+  const auto folder = root.real_path(compat.folder);
+  const Strings names = folder ? find_libcuda(root, *folder) : Strings{};
+  if (names.empty()) return;
+  const CompatChoice choice = examine_folder(root, compat, *folder, names);
+  if (choice.use) config.compat.push_back(*folder);
+  changes.push_back(
+      {FileChange::Kind::info, "",
+       fmt::format("{} the CUDA forward compatibility libraries in {}: {}",
+                   choice.use ? "using" : "not using", printable(*folder), choice.reason)});
+}
+
 void enable_cuda_compat(Mounts& container, const ChooseLibcuda& compat) {
+  const ConfinedRoot& root = container.root();
+  const auto plan = [&](Attempt attempt) {
+    FileChanges changes;
+    LoaderConfig config = read_loader_config(root);
+    plan_libcuda_choice(root, compat, config, changes);
+    plan_loader_config(root, config, attempt, changes);
+    return changes;
+  };
   with_context("enabling CUDA forward compatibility", {}, [&] {
-    change_files(container, "reading the image's libcuda", {loader_config_files()},
-                 [&](Attempt attempt) { return plan_compat(container.root(), compat, attempt); });
+    change_files(container, "reading the image's libcuda", {loader_config_files()}, plan);
   });
 }
 

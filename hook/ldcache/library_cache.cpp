@@ -8,6 +8,7 @@
 #include "common/paths.hpp"
 #include "driver/driver_files.hpp"
 #include "driver/platform.hpp"
+#include "hook/ldcache/cuda_compat.hpp"
 #include "hook/ldcache/library_folder.hpp"
 #include "hook/ldcache/loader_config.hpp"
 
@@ -45,6 +46,15 @@ std::optional<FolderId> identify(const ConfinedRoot& root, const std::string& pa
   return FolderId{status->st_dev, status->st_ino};
 }
 
+// A wrong entry does the most harm where it hides another of its name. A cache has those together.
+bool has_namesake(const std::vector<LdCacheEntry>& entries, std::size_t index) {
+  const auto is_alike = [&](std::size_t other) {
+    return entries[other].flags == entries[index].flags &&
+           entries[other].name == entries[index].name;
+  };
+  return (index > 0 && is_alike(index - 1)) || (index + 1 < entries.size() && is_alike(index + 1));
+}
+
 std::map<FolderId, CachedLibraries> read_image_cache(const ConfinedRoot& root) {
   std::map<FolderId, CachedLibraries> known;
   const auto status = root.status(cache_file);
@@ -52,12 +62,13 @@ std::map<FolderId, CachedLibraries> read_image_cache(const ConfinedRoot& root) {
   if (!status || !entries) return known;
 
   std::unordered_map<std::string_view, CachedLibraries*> by_path;
-  for (LdCacheEntry& entry : *entries) {
+  for (std::size_t i = 0; i < entries->size(); ++i) {
+    const LdCacheEntry& entry = (*entries)[i];
     const std::size_t slash = entry.path.rfind('/');
     const std::string_view path = entry.path;
     if (!path.starts_with('/') || path.substr(slash + 1) != entry.name || !entry.hwcaps.empty())
       continue;
-    const auto [folder, is_new] = by_path.emplace(path.substr(0, slash + 1), nullptr);
+    const auto [folder, is_new] = by_path.try_emplace(path.substr(0, slash + 1), nullptr);
     if (by_path.size() > max_folders) break;
     if (const auto id = is_new ? identify(root, std::string{folder->first}) : std::nullopt) {
       folder->second = &known[*id];
@@ -66,7 +77,8 @@ std::map<FolderId, CachedLibraries> read_image_cache(const ConfinedRoot& root) {
     }
     // A 32-bit library that does not link to libc may be marked 1. The loader takes that for 3.
     if (folder->second)
-      folder->second->flags.emplace(std::move(entry.name), entry.flags == 1 ? 3 : entry.flags);
+      folder->second->by_name.try_emplace(entry.name, entry.flags == 1 ? 3 : entry.flags,
+                                          !has_namesake(*entries, i));
   }
   return known;
 }
@@ -106,8 +118,20 @@ struct Libraries {
   std::vector<LdCacheEntry> others;
 };
 
-Libraries scan_folders(const ConfinedRoot& root, const LoaderConfig& config, const Strings& system,
-                       Attempt attempt, FileChanges& changes) {
+// The cache may be an earlier start's, whose mounts in these folders have left empty files behind.
+void distrust_driver_folders(const ConfinedRoot& root, const Strings& folders,
+                             const Strings& system,
+                             std::map<FolderId, CachedLibraries>& image_cache) {
+  std::set<FolderId> ids;
+  for (const std::string& path : folders)
+    if (const auto id = contains(system, path) ? std::nullopt : identify(root, path))
+      ids.insert(*id);
+  for (const FolderId& id : ids)
+    for (auto& [name, library] : image_cache[id].by_name) library.is_trusted = false;
+}
+
+Libraries scan_folders(const ConfinedRoot& root, const LoaderConfig& config, const Strings& named,
+                       const Strings& system, Attempt attempt, FileChanges& changes) {
   SearchPath search;
   search.add_with_hwcaps(root, config.compat);
   const std::size_t compat_folders = search.folders.size();
@@ -115,6 +139,8 @@ Libraries scan_folders(const ConfinedRoot& root, const LoaderConfig& config, con
   search.add_with_hwcaps(root, system);
 
   auto image_cache = read_image_cache(root);
+  for (const Strings* folders : {&config.compat, &config.driver, &named})
+    distrust_driver_folders(root, *folders, system, image_cache);
   Libraries libraries;
   // The list grows as legacy subfolders are found.
   for (std::size_t i = 0; i < search.folders.size(); ++i) {
@@ -222,17 +248,19 @@ Strings list_driver_folders(const ConfinedRoot& root, const Strings& folders,
   return emptied;
 }
 
-FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attempt attempt) {
+FileChanges plan_update(const ConfinedRoot& root, const Strings& folders,
+                        const std::optional<planner::ChooseLibcuda>& choice, Attempt attempt) {
+  FileChanges changes;
   LoaderConfig config = read_loader_config(root);
+  if (choice) plan_libcuda_choice(root, *choice, config, changes);
   const Strings emptied = list_driver_folders(root, folders, config);
   // An image that is cut down from Debian's keeps its layout, but not always its name.
   Strings system = built_in_folders(root);
   for (const char* parent : {"/lib", "/usr/lib"})
     system.push_back(join_path(parent, driver::native_triplet));
 
-  FileChanges changes;
   if (config.warning) changes.push_back({FileChange::Kind::warning, "", *config.warning});
-  Libraries libraries = scan_folders(root, config, system, attempt, changes);
+  Libraries libraries = scan_folders(root, config, folders, system, attempt, changes);
   const Strings musl_folders = has_musl(root) ? read_musl_path(root) : Strings{};
   Strings searched_by_musl = musl_folders;
   if (has_musl(root)) append(searched_by_musl, folders);
@@ -258,7 +286,8 @@ FileChanges plan_update(const ConfinedRoot& root, const Strings& folders, Attemp
 
 }  // namespace
 
-void update_library_cache(Mounts& container, const Strings& folders) {
+void update_library_cache(Mounts& container, const Strings& folders,
+                          const std::optional<planner::ChooseLibcuda>& choice) {
   with_context("updating the library cache", {}, [&] {
     Strings cleaned;
     for (const std::string& folder : folders) {
@@ -277,7 +306,7 @@ void update_library_cache(Mounts& container, const Strings& folders) {
     };
     allowed.files.emplace_back(cache_file);
     change_files(container, "reading the image's libraries", allowed,
-                 [&](Attempt attempt) { return plan_update(root, cleaned, attempt); });
+                 [&](Attempt attempt) { return plan_update(root, cleaned, choice, attempt); });
   });
 }
 

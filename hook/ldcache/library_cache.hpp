@@ -2,13 +2,16 @@
 #pragma once
 
 #include "hook/rootfs/mounts.hpp"
+#include "planner/operations.hpp"
 
 namespace nvshim::hook {
 
 // Creates the SONAME links, lists `folders` in ld.so.conf.d and musl's path file, and writes
 // ld.so.cache. That ranks the folder that enable_cuda_compat chose first, then the driver's
 // libraries, which must be mounted by now, and then all others as ldconfig would. The folders of an
-// earlier call stay listed for as long as they hold a library.
-void update_library_cache(Mounts& container, const Strings& folders);
+// earlier call stay listed for as long as they hold a library. With a `choice`, it first does what
+// enable_cuda_compat would.
+void update_library_cache(Mounts& container, const Strings& folders,
+                          const std::optional<planner::ChooseLibcuda>& choice = {});
 
 }  // namespace nvshim::hook

@@ -54,8 +54,8 @@ bool is_usable(const SharedLibrary& library) {
          library.soname != "..";
 }
 
-// Most of a scan is the kernel's first look-up of each name in a fresh overlay. This thread works
-// from the far end, and leaves its answers in the kernel's cache for the scan to find.
+// Without a cache to trust, most of a scan is the kernel's first look-up of each name. This thread
+// works from the far end, and leaves its answers in the kernel's cache for the scan to find.
 std::jthread look_ahead(const Fd& folder, const Strings& names) {
   constexpr std::size_t enough_for_a_thread = 256;
   if (names.size() < enough_for_a_thread) return {};
@@ -63,7 +63,7 @@ std::jthread look_ahead(const Fd& folder, const Strings& names) {
     return std::jthread{[&](const std::stop_token& scan_is_over) {
       for (auto name = names.rbegin(); name != names.rend() && !scan_is_over.stop_requested();
            ++name)
-        if (looks_like_library(*name)) status_in(folder, *name);
+        status_in(folder, *name);
     }};
   } catch (const std::system_error&) {
     return {};  // A limit on tasks only makes the scan slower.
@@ -123,16 +123,15 @@ class Scanner {
 
   FolderScan scan(const CachedLibraries& cached, Attempt attempt) {
     FolderScan scan;
-    const Strings names = inside_.list(".");
-    std::jthread helper = look_ahead(opened_, names);
-    for (const std::string& name : names) {
-      if (looks_like_library(name))
-        candidates_.push_back(&item(name));
-      else
-        scan.other_names.push_back(name);
-    }
-    helper.request_stop();
-    identify_libraries(cached);
+    std::vector<FolderEntry> names;
+    if (Fd listing{::openat(opened_.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)})
+      names = list_entries(std::move(listing), folder_.path, [&](std::string_view name) {
+        if (looks_like_library(name)) return true;
+        scan.other_names.emplace_back(name);
+        return false;
+      });
+    std::vector<Family> families = families_of(names, cached);
+    examine_untrusted(families, cached);
 
     auto providers = choose_providers();
     // The loader reaches glibc-hwcaps through the cache alone, so ldconfig makes no links there.
@@ -141,7 +140,7 @@ class Scanner {
     // A link such as libcuda.so may have led nowhere until now.
     if (!scan.links.empty()) providers = choose_providers();
 
-    scan.entries.reserve(providers.size());
+    scan.entries.reserve(providers.size() + families.size());
     for (const auto& [soname, provider] : providers) {
       const SharedLibrary& library = *provider.file->library;
       LdCacheEntry entry{std::string{soname}, path_of(file_to_list(soname, provider, attempt)),
@@ -153,6 +152,8 @@ class Scanner {
       else
         scan.entries.push_back(std::move(entry));
     }
+    for (const Family& family : families)
+      if (family.is_trusted) copy_entries(family, cached, scan.entries);
     return scan;
   }
 
@@ -160,6 +161,44 @@ class Scanner {
   using Providers = std::vector<std::pair<std::string_view, Provider>>;
 
   std::string path_of(const Item& one) const { return join_path(folder_.path, one.name); }
+
+  void copy_entries(const Family& family, const CachedLibraries& cached,
+                    std::vector<LdCacheEntry>& entries) const {
+    for (const FolderEntry& one : family.names)
+      if (const auto listed = cached.by_name.find(one.name); listed != cached.by_name.end())
+        entries.push_back({one.name, join_path(folder_.path, one.name), listed->second.flags,
+                           folder_.legacy_hwcap});
+  }
+
+  // A library may have the SONAME of another family, which is then trusted no longer.
+  void examine_untrusted(std::vector<Family>& families, const CachedLibraries& cached) {
+    Strings names;
+    const auto distrust = [&](Family& family) {
+      family.is_trusted = false;
+      for (const FolderEntry& one : family.names) names.push_back(one.name);
+    };
+    for (Family& family : families)
+      if (!family.is_trusted) distrust(family);
+    while (!names.empty()) {
+      const std::vector<Item*> listed = look_up(std::exchange(names, {}));
+      identify_libraries(listed, cached);
+      append(candidates_, listed);
+      for (Item* one : listed) {
+        const Item* file = follow(*one).file;
+        Family* other =
+            file && file->library ? family_of(families, file->library->soname) : nullptr;
+        if (other && other->is_trusted) distrust(*other);
+      }
+    }
+  }
+
+  std::vector<Item*> look_up(const Strings& names) {
+    const std::jthread helper = look_ahead(opened_, names);
+    std::vector<Item*> items;
+    items.reserve(names.size());
+    for (const std::string& name : names) items.push_back(&item(name));
+    return items;
+  }
 
   Item& item(std::string_view name, int links = 0) {
     if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
@@ -212,11 +251,11 @@ class Scanner {
 
   // The cache lists libx.so.1, so that is the SONAME of the file of that name, or of the
   // libx.so.1.2 that it links to. Whatever departs from this pattern is read.
-  void identify_libraries(const CachedLibraries& cached) {
-    for (Item* listed : candidates_) {
-      const auto flags = cached.flags.find(listed->name);
+  void identify_libraries(const std::vector<Item*>& items, const CachedLibraries& cached) {
+    for (Item* listed : items) {
+      const auto known = cached.by_name.find(listed->name);
       Item& file = listed->next ? *listed->next : *listed;
-      if (flags == cached.flags.end() || file.is_read || !has_contents(file) ||
+      if (known == cached.by_name.end() || file.is_read || !has_contents(file) ||
           std::tie(file.status.st_mtim.tv_sec, file.status.st_mtim.tv_nsec) >
               std::tie(cached.cache_time.tv_sec, cached.cache_time.tv_nsec))
         continue;
@@ -226,9 +265,9 @@ class Scanner {
       if (file.library)
         read(file);
       else
-        file.library = SharedLibrary{.soname = listed->name, .cache_flags = flags->second};
+        file.library = SharedLibrary{.soname = listed->name, .cache_flags = known->second.flags};
     }
-    for (Item* listed : candidates_)
+    for (Item* listed : items)
       if (Item* file = follow(*listed).file;
           file && !file->is_read &&
           (!file->library ||

@@ -1,20 +1,11 @@
 // The cache entries and SONAME links that ldconfig would make for one folder.
 #pragma once
 
-#include <ctime>
-#include <unordered_map>
-
 #include "common/ld_cache.hpp"
+#include "hook/ldcache/trusted_names.hpp"
 #include "hook/rootfs/file_changes.hpp"
 
 namespace nvshim::hook {
-
-// What the image's own cache says of a folder. It spares us opening most libraries.
-struct CachedLibraries {
-  std::unordered_map<std::string, std::int32_t> flags;  // The key is the library's name.
-  std::uint64_t legacy_hwcap = 0;
-  timespec cache_time{};
-};
 
 struct LibraryFolder {
   std::string path;

@@ -78,10 +78,14 @@ oci::State read_state(const std::string& path) {
                               : read_file(path, max_document_size));
 }
 
-oci::Spec read_bundle(const oci::State& state) {
+std::string spec_path_of(const oci::State& state) {
   if (state.bundle.empty())
     throw Error{"the container's state names no bundle", Remedy{"run this program as an OCI hook"}};
-  const std::string path = join_path(state.bundle, "config.json");
+  return join_path(state.bundle, "config.json");
+}
+
+oci::Spec read_bundle(const oci::State& state) {
+  const std::string path = spec_path_of(state);
   return {read_file(path, max_document_size), path};
 }
 

@@ -16,6 +16,7 @@ int run_as_hook(const commands::Command& program, int argc, char** argv, int sta
 
 // Reads `path`, or stdin if that is empty or "-".
 oci::State read_state(const std::string& path = "");
+std::string spec_path_of(const oci::State& state);
 oci::Spec read_bundle(const oci::State& state);
 
 // Returns the container's first process, which is `pid` unless that is 0 and we descend from it.

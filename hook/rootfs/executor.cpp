@@ -71,6 +71,12 @@ class Executor {
   Executor(Mounts& container, std::string process_label)
       : container_{container}, root_{container.root()}, process_label_{std::move(process_label)} {}
 
+  // `next` is the operation that will follow, or null.
+  void run(const Operation& operation, const Operation* next) {
+    next_ = next;
+    std::visit(*this, operation);
+  }
+
   void operator()(const BindMount& mount) {
     const auto path = resolve(mount.at);
     if (!path) return;
@@ -89,9 +95,10 @@ class Executor {
     skip_if_read_only("create the link " + printable(*path), [&] {
       // A stub in the image gives way to the link, but a user's file on a volume must not be lost.
       // Nor must a link of theirs, which unlike one from an older driver has an absolute target.
-      const struct stat old = stat_of(open_entry(root_.find(parent_path(*path)), base_name(*path)));
+      const Fd entry = open_entry(root_.find(parent_path(*path)), base_name(*path));
+      const struct stat old = stat_of(entry);
       if (S_ISDIR(old.st_mode)) throw Error{"a folder has its name", {}, EBUSY};
-      const auto old_target = read_link(root_.find(parent_path(*path)).get(), base_name(*path));
+      const auto old_target = S_ISLNK(old.st_mode) ? read_link(entry.get(), "") : std::nullopt;
       if (old_target ? !old_target->starts_with('/') : old.st_size == 0)
         container_.allow_volume_at(*path);
       root_.link(*path, link.target);
@@ -143,13 +150,19 @@ class Executor {
     });
   }
 
-  void operator()(const ChooseLibcuda& choice) { enable_cuda_compat(container_, choice); }
+  // A confined process is dear, so a choice that comes just before the cache shares the cache's.
+  void operator()(const ChooseLibcuda& choice) {
+    if (std::get_if<UpdateLibraryCache>(next_))
+      waiting_choice_ = choice;
+    else
+      enable_cuda_compat(container_, choice);
+  }
 
   void operator()(const UpdateLibraryCache& update) {
     Strings folders;
     for (const RootfsPath& folder : update.folders)
       if (auto path = resolve(folder)) folders.push_back(std::move(*path));
-    update_library_cache(container_, folders);
+    update_library_cache(container_, folders, std::exchange(waiting_choice_, std::nullopt));
   }
 
  private:
@@ -185,6 +198,8 @@ class Executor {
   Mounts& container_;
   const ConfinedRoot& root_;
   std::string process_label_;
+  const Operation* next_ = nullptr;
+  std::optional<ChooseLibcuda> waiting_choice_;
   std::optional<Layout> layout_;
   bool has_warned_of_selinux_ = false;
 };
@@ -194,7 +209,7 @@ void run_in_order(const Operations& operations, Mounts& container,
   Executor executor{container, process_label};
   for (const Operation& operation : operations) {
     try {
-      std::visit(executor, operation);
+      executor.run(operation, &operation == &operations.back() ? nullptr : &operation + 1);
     } catch (Error& error) {
       // Users search for these two phrases of upstream's.
       const bool is_for_loader = std::holds_alternative<ChooseLibcuda>(operation) ||
@@ -212,7 +227,16 @@ void run_in_order(const Operations& operations, Mounts& container,
 }  // namespace
 
 Rootfs rootfs_of(const oci::Spec& spec, std::string path) {
-  return {std::move(path), spec.mount_label(), spec.mounts(), spec.root_is_read_only()};
+  return rootfs_of(runtime::hook_facts_of(spec), std::move(path),
+                   [&spec] { return spec.mounts(); });
+}
+
+Rootfs rootfs_of(const runtime::HookFacts& facts, std::string path,
+                 std::function<std::vector<oci::Mount>()> read_mounts) {
+  return {std::move(path),
+          facts.mount_label,
+          {facts.writable_tmpfs, std::move(read_mounts)},
+          facts.root_is_read_only};
 }
 
 void execute(const Operations& operations, const Rootfs& rootfs) {

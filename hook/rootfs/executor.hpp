@@ -1,22 +1,25 @@
 // The one way into a container's rootfs, for the prestart hook and the CDI hooks alike.
 #pragma once
 
-#include "oci-spec/spec.hpp"
+#include "hook/rootfs/mounts.hpp"
 #include "planner/operations.hpp"
+#include "runtime/hook_facts.hpp"
 
 namespace nvshim::hook {
 
 struct Rootfs {
   std::string path;
-  std::string mount_label;              // It is the container's SELinux context, if it has one.
-  std::vector<oci::Mount> spec_mounts;  // They are empty if config.json is not at hand.
-  bool is_read_only = false;            // config.json asks for that.
+  std::string mount_label;  // It is the container's SELinux context, if it has one.
+  SpecMounts spec_mounts;
+  bool is_read_only = false;  // config.json asks for that.
   pid_t pid = 0;              // It is the container's first process, or 0 if we descend from that.
   std::string process_label;  // It is the SELinux context that the container will run in, if known.
 };
 
-// `path` is where the container's root folder is.
+// `path` is where the container's root folder is. `spec` must outlive the result.
 Rootfs rootfs_of(const oci::Spec& spec, std::string path);
+Rootfs rootfs_of(const runtime::HookFacts& facts, std::string path,
+                 std::function<std::vector<oci::Mount>()> read_mounts);
 
 // Runs the operations in order. The caller must be in the container's mount namespace.
 void execute(const planner::Operations& operations, const Rootfs& rootfs);

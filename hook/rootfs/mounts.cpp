@@ -102,28 +102,31 @@ bool means_read_only(int error_number) {
          error_number == EPERM;
 }
 
-Mounts::Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts,
-               bool is_shared)
+Mounts::Mounts(ConfinedRoot& root, std::string label, const SpecMounts& spec_mounts, bool is_shared)
     : root_{root},
       label_{std::move(label)},
       is_shared_{is_shared},
+      read_spec_mounts_{spec_mounts.read_all},
       own_mounts_{mount_id(root.find("/"))} {
-  Strings own = spec_mounts.empty() ? Strings{"/dev"} : Strings{};
-  for (const oci::Mount& mount : spec_mounts) {
-    destinations_.insert(clean_path(join_path("/", mount.destination)));
-    // crun makes these read-only only after the hooks have run.
-    if (contains(mount.options, "ro") || contains(mount.options, "rro"))
-      read_only_places_.push_back(mount.destination);
-    else if (mount.type == "tmpfs")
-      own.push_back(mount.destination);
-  }
-  for (const std::string& place : own)
+  for (const std::string& place : spec_mounts.writable_tmpfs)
     if (const Fd top = root.find(place); file_system_of(top) == TMPFS_MAGIC)
       own_mounts_.insert(mount_id(top));
   root.restrict_writes([this](const Fd& folder) {
     const std::string id = mount_id(folder);
     return own_mounts_.contains(id) || allowed_volumes_.contains(id);
   });
+}
+
+const Mounts::Volumes& Mounts::volumes() {
+  if (volumes_) return *volumes_;
+  Volumes found;
+  for (const oci::Mount& mount : read_spec_mounts_()) {
+    found.destinations.insert(clean_path(join_path("/", mount.destination)));
+    // crun makes these read-only only after the hooks have run.
+    if (contains(mount.options, "ro") || contains(mount.options, "rro"))
+      found.read_only_places.push_back(mount.destination);
+  }
+  return volumes_.emplace(std::move(found));
 }
 
 bool Mounts::is_on_shared_root(const std::string& path) const {
@@ -145,8 +148,9 @@ void Mounts::allow_volume_at(const std::string& path) {
   };
   bool is_meant = root_.real_path(place) == place;
   for (; !is_meant && place != "/"; place = parent_path(place))
-    is_meant = destinations_.contains(place) && is_here(place);
-  if (is_meant && std::ranges::none_of(read_only_places_, is_here)) allowed_volumes_.insert(id);
+    is_meant = volumes().destinations.contains(place) && is_here(place);
+  if (is_meant && std::ranges::none_of(volumes().read_only_places, is_here))
+    allowed_volumes_.insert(id);
 }
 
 void Mounts::keep_private(const Fd& place, const std::string& path) {

@@ -11,14 +11,21 @@ namespace nvshim::hook {
 // Who is meant to see a file that we write, if other containers run on the same root folder.
 enum class Audience { this_container, any_container };
 
+// What config.json says of the container's mounts. The defaults are for when that is not at hand.
+struct SpecMounts {
+  Strings writable_tmpfs{"/dev"};
+  // It returns them all, and is called only if we meet a volume.
+  std::function<std::vector<oci::Mount>()> read_all = [] { return std::vector<oci::Mount>{}; };
+};
+
 // Sources are the host's or our own, never the image's. Every mount is private, and none is made
 // where it would propagate to the host. While this lives, `root` writes only to the image and to
 // the container's own tmpfs mounts, so that no link in the image can reach a volume through us.
 class Mounts {
  public:
-  // `label` is the container's SELinux mount label, if it has one. `spec_mounts` are those of its
-  // config.json, if we have that. `is_shared` says that other containers run on this root.
-  Mounts(ConfinedRoot& root, std::string label, const std::vector<oci::Mount>& spec_mounts = {},
+  // `label` is the container's SELinux mount label, if it has one. `is_shared` says that other
+  // containers run on this root.
+  Mounts(ConfinedRoot& root, std::string label, const SpecMounts& spec_mounts = {},
          bool is_shared = false);
   Mounts(const Mounts&) = delete;
   Mounts& operator=(const Mounts&) = delete;
@@ -54,6 +61,12 @@ class Mounts {
   void change_mode(const std::string& path, mode_t mode) const;
 
  private:
+  struct Volumes {
+    std::set<std::string> destinations;
+    Strings read_only_places;
+  };
+
+  const Volumes& volumes();
   bool is_on_shared_root(const std::string& path) const;
   void keep_private(const Fd& place, const std::string& path);
   Fd mount_tmpfs(const std::string& path);
@@ -61,8 +74,8 @@ class Mounts {
   ConfinedRoot& root_;
   std::string label_;
   bool is_shared_;
-  Strings read_only_places_;
-  std::set<std::string> destinations_;
+  std::function<std::vector<oci::Mount>()> read_spec_mounts_;
+  std::optional<Volumes> volumes_;
   // These hold mount ids.
   std::set<std::string> own_mounts_;
   std::set<std::string> allowed_volumes_;

@@ -31,18 +31,25 @@ floor_case() {
   jq --compact-output 'del(.hooks)' "$BUNDLE/config.json" >"$CASES/$1/config.json"
 }
 
-# Usage: time_cases ROUNDS CASE... -- ARGUMENT... Fills MILLISECONDS and MEGABYTES, by case.
-declare -A MILLISECONDS MEGABYTES
+# Usage: bare_case NAME CASE. runc alone, on the spec as it is before any toolkit has given it a GPU.
+bare_case() {
+  cp -a "$CASES/$2" "$CASES/$1"
+  echo runc >"$CASES/$1/program"
+}
+
+# Usage: [COPIES=N] time_cases ROUNDS CASE... -- ARGUMENT...
+# Fills MILLISECONDS with the medians, PERCENTILE_99 and MEGABYTES, by case.
+declare -A MILLISECONDS PERCENTILE_99 MEGABYTES
 time_cases() {
   local rounds=$1 names=() commands=() name times
   while shift && [[ $1 != -- ]]; do names+=("$1"); done
   for name in "${names[@]}"; do
-    commands+=(-- tests/bench/reset "$CASES/$name" -- "$(<"$CASES/$name/program")" "${@:2}")
+    commands+=(-- tests/bench/reset "$CASES/$name" '{}' -- "$(<"$CASES/$name/program")" "${@:2}")
   done
-  times=$("$NVSHIM_BUILD/tests/bench/stopwatch" "$rounds" "${commands[@]}" </dev/null)
+  times=$("$NVSHIM_BUILD/tests/bench/stopwatch" "$rounds" "${COPIES:-1}" "${commands[@]}" </dev/null)
   for name in "${names[@]}"; do
-    read -r "MILLISECONDS[$name]" "MEGABYTES[$name]"
-  done < <(awk 'NR % 2 == 0 { print $1 / 1000, $2 * 1024 / 1e6 }' <<<"$times")
+    read -r "MILLISECONDS[$name]" "PERCENTILE_99[$name]" "MEGABYTES[$name]"
+  done < <(awk 'NR % 2 == 0 { print $1 / 1000, $2 / 1000, $3 * 1024 / 1e6 }' <<<"$times")
 }
 
 calculate() { awk "BEGIN { print $1 }"; }

@@ -130,16 +130,19 @@ varied_tree() {
   agrees_with_ldconfig true
 }
 
-@test "the libraries that a Debian root's cache knows are not opened" {
+@test "the libraries that a Debian root's cache knows are not opened, and most are not looked up" {
   overlay_this_machine "$ROOT"
   ldconfig -r "$ROOT"
   libraries_opened() {
     strace -f -o /run/trace nvidia-cdi-hook update-ldcache <<<"{\"root\": \"$ROOT\"}"
     grep -c 'pread64(.*ELF.*, 64, 0)' /run/trace || true
   }
+  names_looked_up() { grep -E '(statat|readlinkat)\(' /run/trace | grep -oE ', "lib[^"]*"' | sort -u | wc -l; }
   with_cache=$(libraries_opened)
+  looked_up_with_cache=$(names_looked_up)
   rm "$ROOT/etc/ld.so.cache"
   ((with_cache * 4 < $(libraries_opened)))
+  ((looked_up_with_cache * 3 < $(names_looked_up)))
   equals "$(grep -cE '(execve|socket)\(' /run/trace)" 1
 }
 
@@ -190,6 +193,23 @@ varied_tree() {
   agrees_with_ldconfig
 }
 
+@test "a library that the cache alone would vouch for is examined when a name beside it changes" {
+  usual_conf
+  mkdir "$ROOT/opt"
+  for name in same upgraded second unlinked gone taken flattened; do
+    library "/usr/lib/lib$name.so.1.0" "lib$name.so.1"
+    ln -s "lib$name.so.1" "$ROOT/usr/lib/lib$name.so"
+  done
+  ldconfig -r "$ROOT"
+  library /usr/lib/libupgraded.so.1.1 libupgraded.so.1
+  library /usr/lib/libsecond.so.2.0 libsecond.so.2
+  library /usr/lib/libzother.so.9 libtaken.so.1
+  rm "$ROOT"/usr/lib/lib{unlinked.so.1,gone.so*,flattened.so.1}
+  library /usr/lib/libflattened.so.1 libflattened.so.1
+  touch "$ROOT/etc/ld.so.cache"
+  agrees_with_ldconfig
+}
+
 @test "ldconfig in the container keeps our folders, even where ld.so.conf has no include" {
   varied_tree
   echo /opt/a >"$ROOT/etc/ld.so.conf"
@@ -197,6 +217,16 @@ varied_tree() {
   hook update-ldcache --folder /opt/drv
   has "$(outcome "$ROOT" | grep -m1 'libsame.so.1 ([^:]*) ')" /opt/drv/libsame.so.1
   agrees_with_ldconfig
+}
+
+@test "the mount points that an earlier start left empty leave the cache, whatever their names" {
+  usual_conf
+  echo /drv >"$ROOT/etc/ld.so.conf.d/board.conf"
+  for file in /drv/libdxcore.so "$LIBDIR/libnvidia-ml.so.1" "$LIBDIR/libown.so.1"; do library "$file" "${file##*/}"; done
+  hook update-ldcache --folder /drv --folder "$LIBDIR"
+  truncate -s 0 "$ROOT/drv/libdxcore.so" "$ROOT$LIBDIR/libnvidia-ml.so.1"
+  hook update-ldcache --folder /drv --folder "$LIBDIR"
+  equals "$(ldconfig -p -C "$ROOT/etc/ld.so.cache" | sed -n 's/.*=> //p')" "$LIBDIR/libown.so.1"
 }
 
 @test "links out of the image change nothing outside it" {

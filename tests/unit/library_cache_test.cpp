@@ -1,8 +1,10 @@
 #include "hook/ldcache/library_cache.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/utsname.h>
 
+#include "hook/ldcache/trusted_names.hpp"
 #include "tests/unit/test_image.hpp"
 
 namespace nvshim::hook {
@@ -77,19 +79,53 @@ TEST_CASE("an empty file at a SONAME gives way to a link, and other files do not
   CHECK(image.text("/lib/libb.so.1") == "notes");
 }
 
-TEST_CASE("a cached library is read again only if it is newer than the cache") {
+TEST_CASE("a cached library that is examined is read again only if it is newer than the cache") {
   TestImage image;
-  image.library("/lib/libx.so.1.0", "libx.so.1");
-  update_library_cache(image.mounts, {});
-  image.folder.write("lib/libx.so.1.0", "no longer a library");
+  image.library("/drv/libx.so.1.0", "libx.so.1");
+  update_library_cache(image.mounts, {"/drv"});
+  image.folder.write("drv/libx.so.1.0", "no longer a library");
   const auto cached_when_dated = [&](time_t seconds) {
     const timespec times[] = {{seconds, 0}, {seconds, 0}};
-    ::utimensat(AT_FDCWD, (image.folder / "lib/libx.so.1.0").c_str(), times, 0);
-    update_library_cache(image.mounts, {});
+    ::utimensat(AT_FDCWD, (image.folder / "drv/libx.so.1.0").c_str(), times, 0);
+    update_library_cache(image.mounts, {"/drv"});
     return image.cached("libx.so.1");
   };
-  CHECK(cached_when_dated(1) == "/lib/libx.so.1");
+  CHECK(cached_when_dated(1) == "/drv/libx.so.1");
   CHECK(cached_when_dated(::time(nullptr) + 10) == "(absent)");
+}
+
+TEST_CASE("the cache is trusted only for one library, laid out as ldconfig leaves it") {
+  struct Case {
+    std::string why;
+    std::string names;  // As `ls -F` has it, @ marks a link. ? marks an unknown type.
+    std::string cached;
+    bool trusted;
+  };
+  const Case cases[] = {
+      {"a plain file", "libx.so.1", "libx.so.1", true},
+      {"a file and its links", "libx.so@ libx.so.1@ libx.so.1.2", "libx.so libx.so.1", true},
+      {"a new file", "libx.so.1", "", false},
+      {"a new link", "libx.so@ libx.so.1@ libx.so.1.2", "libx.so.1", false},
+      {"a second version", "libx.so.1@ libx.so.1.2 libx.so.1.3", "libx.so.1", false},
+      {"a link without its file", "libx.so.1@", "libx.so.1", false},
+      {"a file without its link", "libx.so@ libx.so.1.2", "libx.so libx.so.1", false},
+      {"a file of another major", "libx.so.1@ libx.so.12.0", "libx.so.1", false},
+      {"a file in the link's place", "libx.so.1 libx.so.1.2", "libx.so.1", false},
+      {"a file system that lists no types", "libx.so.1?", "libx.so.1", false},
+      {"a name of the driver's", "libcuda.so.1@ libcuda.so.1.1", "libcuda.so.1", false},
+  };
+  for (const Case& c : cases) {
+    CAPTURE(c.why);
+    std::vector<FolderEntry> names;
+    for (const std::string& name : split_list(c.names, ' '))
+      names.push_back({name.substr(0, name.find_first_of("@?")),
+                       name.ends_with('@') ? DT_LNK : name.ends_with('?') ? DT_UNKNOWN : DT_REG});
+    CachedLibraries cached;
+    for (const std::string& name : split_list(c.cached, ' ')) cached.by_name[name] = {};
+    const std::vector<Family> families = families_of(names, cached);
+    REQUIRE(families.size() == 1);
+    CHECK(families[0].is_trusted == c.trusted);
+  }
 }
 
 TEST_CASE("hostile files in a library folder are skipped") {

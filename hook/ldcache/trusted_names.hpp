@@ -1,0 +1,38 @@
+// The first look-up of a name in a fresh overlay costs ten times what listing it does. So where a
+// folder's listing agrees with the image's cache, the cache is believed and nothing is looked up.
+#pragma once
+
+#include <ctime>
+#include <span>
+#include <unordered_map>
+
+#include "common/files.hpp"
+
+namespace nvshim::hook {
+
+// What the image's own cache says of a folder.
+struct CachedLibraries {
+  struct Library {
+    std::int32_t flags = 0;
+    bool is_trusted = true;  // If not, its file is looked up whatever the listing shows.
+  };
+
+  std::unordered_map<std::string, Library> by_name;
+  std::uint64_t legacy_hwcap = 0;
+  timespec cache_time{};
+};
+
+// A family is all the names that agree up to ".so", such as libx.so, libx.so.1 and libx.so.1.2.
+struct Family {
+  std::span<const FolderEntry> names;
+  bool is_trusted = false;
+};
+
+// `names` must be sorted. A family is trusted if it is one library, laid out as ldconfig leaves it,
+// and the cache lists just what ldconfig would of it.
+std::vector<Family> families_of(std::span<const FolderEntry> names, const CachedLibraries& cached);
+
+// Returns the family that `name` would belong to, or null if the folder has none.
+Family* family_of(std::vector<Family>& families, std::string_view name);
+
+}  // namespace nvshim::hook
