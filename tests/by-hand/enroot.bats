@@ -10,6 +10,9 @@ source "$BATS_TEST_DIRNAME/../e2e/manual.bash"
   set_up_reader
   cp -a "$NVSHIM_ENROOT"/{etc,usr} /
   ln -sf /opt/sid/usr/bin/{mk,un}squashfs /usr/bin
+  # enroot mounts these from the host.
+  mkdir /dev/mqueue
+  touch /dev/log
   # There is no registry to import from.
   mksquashfs rootfs "$READER_HOME/ubuntu.sqsh" -quiet
   # shellcheck disable=SC2016  # a script

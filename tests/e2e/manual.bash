@@ -62,6 +62,7 @@ stand_in() { printf '#!/bin/bash\n%s\n' "$2" | install -D /dev/stdin "/run/stand
 set_up_reader() {
   install /dev/stdin /usr/bin/nvidia-smi <<END
 #!/bin/sh
+PATH=/bin
 load-library libcuda.so.1 | grep -q "\.$DRIVER_VERSION\$" || { echo "libcuda.so.1 does not load"; exit 1; }
 index=0 usable=
 for minor in $(sim_gpus | cut -d' ' -f1 | xargs); do

@@ -97,21 +97,29 @@ docker_service() {
   follow docs/hpc.md 'LXC' 0
 }
 
+# Usage: slurm_shows COMMAND LINE. Slurm's commands can each take long, so the whole wait has one deadline.
+slurm_shows() { timeout 60 sh -c "until $1 | grep -x $2; do sleep 0.2; done" || ! tail /run/slurm/*.log; }
+
 # A cluster of one node, whose four GPUs Slurm knows in NVML's order.
 start_slurm() {
   cp -a "$NVSHIM_BUILD"/lanes/manual-slurm/usr/{bin,sbin,lib} /usr
+  # The packages' scripts would make these links.
+  for program in slurmctld slurmd slurmstepd; do ln -sf "$program-wlm" "/usr/sbin/$program"; done
   mkdir -p /etc/slurm /etc/munge /run/munge /run/slurm/{controller,node}
   printf '%s\n' ClusterName=test "SlurmctldHost=$HOSTNAME(127.0.0.1)" SlurmUser=root \
     StateSaveLocation=/run/slurm/controller SlurmdSpoolDir=/run/slurm/node \
-    ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup SelectType=select/cons_tres GresTypes=gpu \
+    ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup SelectType=select/cons_tres \
+    SelectTypeParameters=CR_CPU GresTypes=gpu \
     SlurmdParameters=config_overrides "NodeName=$HOSTNAME NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:4" \
     'PartitionName=all Nodes=ALL Default=YES' >/etc/slurm/slurm.conf
   sim_gpus | awk '{ print "Name=gpu File=/dev/nvidia" $1 }' >/etc/slurm/gres.conf
+  # Slurm resolves addresses with AI_ADDRCONFIG, which fails while 127.0.0.1 is the only one.
+  ip address add 127.0.0.2/8 dev lo
   mungekey --create
   munged --force --log-file /run/munge/log --seed-file /run/munge/seed 3>&-
   slurmctld -D >/run/slurm/controller.log 2>&1 3>&- &
   slurmd -D >/run/slurm/node.log 2>&1 3>&- &
-  daemon_answers sh -c 'sinfo --noheader --format %t | grep -x idle' || { tail /run/slurm/*.log && return 1; }
+  slurm_shows 'sinfo --noheader --format %t' idle
 }
 
 # Without systemd, Slurm can confine devices only on cgroup v1.
@@ -120,14 +128,22 @@ start_slurm() {
 @test "Apptainer, alone and in a Slurm job" {
   # A copy, since Apptainer looks for its files relative to the program's real place.
   cp /opt/sid/usr/bin/apptainer /usr/bin
-  cp -a --parents --target-directory /run /opt/sid/{etc,var/lib,"$LIBDIR"}/apptainer
-  cp -a /run/opt/sid/{etc,var,usr} /
+  for folder in /etc /var/lib "$LIBDIR"; do cp -a "/opt/sid$folder/apptainer" "$folder"; done
   # shellcheck disable=SC2016  # a script
   stand_in apptainer 'exec /usr/bin/apptainer "${@/#docker:\/\/ubuntu/docker-archive:/run/image.tar}"'
   follow docs/hpc.md 'Apptainer' 0,1,2,3 0,2
 
-  # slurmd reads the page's cgroup.conf when it starts, which is between the page's two blocks.
-  act_on_blocks < <(blocks_of docs/hpc.md Slurm | sed '/^```sh/,$d')
+  follow docs/hpc.md 'Slurm'
   start_slurm
-  follow docs/hpc.md 'Slurm' 0 0,1
+  follow docs/hpc.md 'Run a job' 0 0,1
+
+  # Another job holds GPU 0. A real NVML hides the GPUs that the cgroup denies.
+  type_in 'sbatch --gpus 1 --wrap "sleep 600"'
+  slurm_shows 'squeue --noheader --format %T' RUNNING
+  fault "$(printf 'hidden %s\n' 0 2 3)"
+  in_job() { type_in "NVIDIA_VISIBLE_DEVICES=$1 srun --gpus 1 apptainer exec --nvccli --contain ubuntu nvidia-smi" 2>&1 | tail -n 1; }
+  # With a saved answer of NVML's, an index counts the host's GPUs, as the page warns.
+  equals "$(in_job all)/$(in_job 0)" "usable GPUs: 1/usable GPUs: "
+  rm -rf /run/nvshim/nvml "$READER_HOME/nvshim"
+  equals "$(in_job all)/$(in_job 0)" "usable GPUs: 1/usable GPUs: 1"
 }
