@@ -78,6 +78,10 @@ docker_service() {
   chmod 660 /dev/nvidia*
   generate_spec /var/run/cdi
   follow docs/podman.md 'If only a group may open the GPUs' 0
+
+  sim_remove_driver_files
+  run ! type_in 'podman run --rm --device nvidia.com/gpu=0 docker.io/library/ubuntu nvidia-smi'
+  has "$output" "cannot stat"
 }
 
 # on: runc/v2
