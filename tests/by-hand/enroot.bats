@@ -15,7 +15,6 @@ source "$BATS_TEST_DIRNAME/../e2e/manual.bash"
   touch /dev/log
   # There is no registry to import from.
   mksquashfs rootfs "$READER_HOME/ubuntu.sqsh" -quiet
-  # shellcheck disable=SC2016  # a script
   stand_in enroot '[[ $1 == import ]] || exec /usr/bin/enroot "$@"'
   follow docs/hpc.md 'enroot' 0,1,2,3 1
 }

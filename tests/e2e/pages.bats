@@ -17,7 +17,6 @@ broken_links() { awk -f "$BATS_TEST_DIRNAME/broken-links.awk" "$@"; }
 @test "a missing file or heading is a broken link, and code has neither links nor headings" {
   mkdir -p /run/pages/docs
   cd /run/pages
-  # shellcheck disable=SC2016  # Markdown's backticks
   printf '%s\n' "## 1. What's \`--gpus\`?" '## Twice' '## Twice' '```sh' '# comment' '[a](fenced.md)' '```' \
     '`[b](quoted.md)` [c](#twice-1) [d](../top.md) [e](#twice-2)' >docs/page.md
   printf '%s\n' '[f](docs/page.md#1-whats---gpus) [g](docs) [h](https://example.com/x) [two' \

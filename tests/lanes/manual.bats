@@ -133,7 +133,6 @@ start_slurm() {
   # A copy, since Apptainer looks for its files relative to the program's real place.
   cp /opt/sid/usr/bin/apptainer /usr/bin
   for folder in /etc /var/lib "$LIBDIR"; do cp -a "/opt/sid$folder/apptainer" "$folder"; done
-  # shellcheck disable=SC2016  # a script
   stand_in apptainer 'exec /usr/bin/apptainer "${@/#docker:\/\/ubuntu/docker-archive:/run/image.tar}"'
   follow docs/hpc.md 'Apptainer' 0,1,2,3 0,2
 
