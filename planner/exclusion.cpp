@@ -29,27 +29,10 @@ bool would_give(const Resolution& resolution, const ExcludedGpu& excluded) {
          is_nvidia_kind(kind) && kind.ends_with("/gpu") && excluded.is_named(device);
 }
 
-// A Jetson and WSL2 have no node for each GPU, so there is nothing that could be left out.
-bool gives_gpus_as_one(const Resolution& resolution, const Survey& survey) {
-  const auto is_shared = [](const std::string& path) {
-    return is_gpu_node(path) && !gpu_minor_of(path);
-  };
-  return (survey.tegra && resolution.answer == Resolution::Answer::discovery &&
-          resolution.request.name.device != "none") ||
-         (resolution.node_paths && std::ranges::any_of(*resolution.node_paths, is_shared));
-}
-
 }  // namespace
 
-void apply_exclusions(std::vector<Resolution>& resolutions, const Survey& survey,
-                      const config::Config& config, Notes& notes) {
-  if (config.exclude_gpus.empty()) return;
+void apply_exclusions(std::vector<Resolution>& resolutions, const Survey& survey, Notes& notes) {
   for (Resolution& resolution : resolutions) {
-    if (gives_gpus_as_one(resolution, survey))
-      throw Error{fmt::format("device error: {}: exclude-gpus is set, and this platform gives "
-                              "either all of its GPUs or none",
-                              printable(resolution.request.id)),
-                  Remedy{"leave exclude-gpus empty on a Jetson and under WSL2"}};
     Strings rules;
     for (const ExcludedGpu& excluded : survey.excluded.or_throw()) {
       if (!would_give(resolution, excluded)) continue;

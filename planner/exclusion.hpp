@@ -7,8 +7,7 @@ namespace nvshim::planner {
 
 // Throws the refusal, or takes the excluded GPUs out of what `all` has resolved to. A spec's edits
 // are shared, so it is for the plan to take their nodes out.
-void apply_exclusions(std::vector<Resolution>& resolutions, const Survey& survey,
-                      const config::Config& config, Notes& notes);
+void apply_exclusions(std::vector<Resolution>& resolutions, const Survey& survey, Notes& notes);
 
 // Checks a config.json that has its GPUs already.
 void check_injected_gpus(const Container& container, const Survey& survey, Notes& notes);

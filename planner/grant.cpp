@@ -250,7 +250,7 @@ void decide(Grant& grant, const Ask& ask, const Survey& survey, const Config& co
   const bool by_hook = is_by_hook(ask, survey.mode);
   check_injected_gpus(ask.container, survey, grant.notes);
   Resolutions allowed = apply_allocation_rule(grant, ask, survey, config);
-  apply_exclusions(allowed, survey, config, grant.notes);
+  apply_exclusions(allowed, survey, grant.notes);
   grant_devices(grant, allowed, ask, survey);
   const bool has_driver =
       grant.includes_driver || std::ranges::any_of(grant.spec_parts, &SpecPart::is_nvidia);

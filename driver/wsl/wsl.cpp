@@ -19,9 +19,10 @@ std::string find_dxcore(const Options& options) {
   for (const std::string& folder : folders)
     if (std::string path = options.on_host(join_path(folder, dxcore_name)); exists(path))
       return path;
-  throw Error{fmt::format("initialization error: WSL2 cannot be asked for its driver: there is no {} in {}",
-                          dxcore_name, printable(options.on_host(wsl_library_folder))),
-              Remedy{"run `wsl --update` in Windows, or correct nvidia-container-cli.root"}};
+  throw Error{
+      fmt::format("initialization error: WSL2 cannot be asked for its driver: there is no {} in {}",
+                  dxcore_name, printable(options.on_host(wsl_library_folder))),
+      Remedy{"run `wsl --update` in Windows, or correct nvidia-container-cli.root"}};
 }
 
 // Other vendors' adapters have stores too.

@@ -145,7 +145,7 @@ pod_asking() {
 }
 
 # The board is that of the test of csv mode in live.bats.
-@test "a Jetson, which cannot leave a GPU out, gives none while exclude-gpus is set" {
+@test "a Jetson without NVML gives no GPU while its only one is excluded" {
   umount /proc/driver
   mkdir -p /dev/nvgpu/igpu0
   mknod -m 666 /dev/nvgpu/igpu0/ctrl c 195 2
@@ -157,7 +157,7 @@ pod_asking() {
     use_mode $mode
     asking NVIDIA_VISIBLE_DEVICES=all
     in_container true
-    fails_with "exclude-gpus is set, and this platform gives either all of its GPUs or none"
+    fails_with "no GPU is left"
     asking NVIDIA_VISIBLE_DEVICES=none
     in_container gpu-access
     prints "$NO_GPU"
