@@ -117,10 +117,10 @@ TEST_CASE("the cache is trusted only for one library, laid out as ldconfig leave
   for (const Case& c : cases) {
     CAPTURE(c.why);
     std::vector<FolderEntry> names;
-    for (const std::string& name : split_list(c.names, ' '))
-      names.push_back({name.substr(0, name.find_first_of("@?")), name.ends_with('@')   ? DT_LNK
-                                                                 : name.ends_with('?') ? DT_UNKNOWN
-                                                                                       : DT_REG});
+    for (const std::string& name : split_list(c.names, ' ')) {
+      const unsigned char type = name.ends_with('@') ? DT_LNK : name.ends_with('?') ? DT_UNKNOWN : DT_REG;
+      names.push_back({name.substr(0, name.find_first_of("@?")), type});
+    }
     CachedLibraries cached;
     for (const std::string& name : split_list(c.cached, ' ')) cached.by_name[name] = {};
     const std::vector<Family> families = families_of(names, cached);
