@@ -13,7 +13,6 @@
 namespace nvshim {
 namespace {
 
-constexpr int max_links = 40;           // the kernel's own limit
 constexpr std::size_t max_depth = 256;  // each level of a walk holds a descriptor
 // Forty links of 2,048 names each would otherwise cost a walk 80,000 calls.
 constexpr int max_names = 1024;
@@ -127,7 +126,7 @@ Fd ConfinedRoot::open_regular(const std::string& path) const {
   const Fd found = find(path);
   if (!found || !S_ISREG(stat_of(found).st_mode)) return Fd{};
   // Going through the descriptor avoids a second look-up, which could find something else.
-  Fd file{::open(fmt::format("/proc/self/fd/{}", found.get()).c_str(), flags)};
+  Fd file{::open(path_of(found).c_str(), flags)};
   if (file || errno != ENOENT) return file;
 
   // There is no /proc, as under gVisor. Open it by name, and check that it is still that file.

@@ -127,6 +127,8 @@ std::string read_file(const std::string& path, std::size_t limit) {
   throw errno_error(ENOENT, "opening " + printable(path));
 }
 
+std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
 Fd open_entry(const Fd& folder, const std::string& name) {
   return Fd{::openat(folder.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
 }

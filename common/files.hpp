@@ -29,6 +29,8 @@ void write_all(int fd, std::string_view bytes, const std::string& name);
 std::string read_file(const std::string& path, std::size_t limit);
 std::optional<std::string> read_file_if_present(const std::string& path, std::size_t limit);
 
+// Returns a path that leads to the descriptor and nowhere else, for calls that take only paths.
+std::string path_of(const Fd& file);
 // Returns an O_PATH descriptor, or none with errno set. A link is not followed.
 Fd open_entry(const Fd& folder, const std::string& name);
 // Returns the target of a symbolic link, or nothing if `name` is not one.

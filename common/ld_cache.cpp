@@ -53,6 +53,8 @@ struct Extension {
 
 constexpr std::uint8_t own_byte_order = std::endian::native == std::endian::little ? 2 : 3;
 constexpr std::uint32_t extensions_magic = 0xeaa42174;
+constexpr std::uint32_t generator_tag = 0;  // the name of the program that wrote the cache
+constexpr std::string_view own_generator = "nvshim";
 constexpr std::uint32_t hwcaps_tag = 1;  // a sorted array of offsets to subfolder names
 
 // With this bit, `hwcap` holds an index into that array, and an ISA level above the index. No
@@ -88,12 +90,14 @@ struct CacheReader {
   }
 };
 
-Extension find_hwcaps(CacheReader& file, std::size_t offset) {
+Extension find_extension(CacheReader& file, const Header& header, std::uint32_t tag) {
+  const std::size_t offset = header.extensions;
+  if (offset == 0) return {};
   const auto extensions = file.at<Extensions>(offset);
   if (extensions.magic != extensions_magic) return {};
   for (std::size_t i = 0; i < extensions.count && !file.broken; ++i)
     if (const auto one = file.at<Extension>(offset + sizeof extensions + i * sizeof(Extension));
-        one.tag == hwcaps_tag)
+        one.tag == tag)
       return one;
   return {};
 }
@@ -102,7 +106,7 @@ std::vector<LdCacheEntry> read_entries(CacheReader& file, std::size_t start) {
   const auto header = file.at<Header>(start);
   const int byte_order = header.byte_order & 3;
   if (byte_order != 0 && byte_order != own_byte_order) file.broken = true;
-  const Extension hwcaps = header.extensions ? find_hwcaps(file, header.extensions) : Extension{};
+  const Extension hwcaps = find_extension(file, header, hwcaps_tag);
 
   std::vector<LdCacheEntry> entries;
   if (!file.holds(start + sizeof header, header.count * sizeof(Record))) return entries;
@@ -198,6 +202,14 @@ std::optional<std::vector<LdCacheEntry>> parse_ld_cache(std::string_view bytes) 
   return entries;
 }
 
+bool is_own_ld_cache(std::string_view bytes) {
+  if (!bytes.starts_with(magic)) return false;
+  CacheReader file{bytes};
+  const Extension generator = find_extension(file, file.at<Header>(0), generator_tag);
+  return file.holds(generator.offset, generator.size) &&
+         bytes.substr(generator.offset, generator.size) == own_generator;
+}
+
 std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
   std::vector<const LdCacheEntry*> sorted;
   Strings subfolders;
@@ -238,16 +250,17 @@ std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
   Header header{.count = narrow(entries.size()),
                 .strings_size = narrow(strings.size()),
                 .byte_order = own_byte_order,
-                .extensions = names.empty() ? 0 : narrow(strings_start + strings.size())};
+                .extensions = narrow(strings_start + strings.size())};
   magic.copy(header.magic.data(), header.magic.size());
   std::string bytes;
   append_bytes(bytes, header);
   bytes.append(records).append(strings);
-  if (names.empty()) return bytes;
-  append_bytes(bytes, Extensions{extensions_magic, 1});
-  append_bytes(bytes, Extension{hwcaps_tag, 0, narrow(bytes.size() + sizeof(Extension)),
-                                narrow(names.size())});
-  return bytes + names;
+  append_bytes(bytes, Extensions{extensions_magic, 2});
+  const std::uint32_t contents = narrow(bytes.size() + 2 * sizeof(Extension));
+  append_bytes(bytes, Extension{hwcaps_tag, 0, contents, narrow(names.size())});
+  append_bytes(bytes, Extension{generator_tag, 0, contents + narrow(names.size()),
+                                narrow(own_generator.size())});
+  return bytes.append(names).append(own_generator);
 }
 
 }  // namespace nvshim

@@ -23,6 +23,9 @@ struct LdCacheEntry {
 // Returns nothing if the bytes are not a cache, or are a corrupt one.
 std::optional<std::vector<LdCacheEntry>> parse_ld_cache(std::string_view bytes);
 
+// Whether format_ld_cache wrote it, and not an ldconfig.
+bool is_own_ld_cache(std::string_view bytes);
+
 // Writes a cache that glibc 2.17 and later can read. Of two entries that suit the loader equally,
 // the earlier one wins.
 std::string format_ld_cache(const std::vector<LdCacheEntry>& entries);

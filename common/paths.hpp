@@ -6,6 +6,9 @@
 
 namespace nvshim {
 
+// The kernel follows this many symbolic links in one path.
+inline constexpr int max_links = 40;
+
 // Removes repeated and trailing slashes, "." and "name/..".
 std::string clean_path(std::string_view path);
 // Puts even an absolute `name` below `folder`. An empty folder leaves `name` as it is.

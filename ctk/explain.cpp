@@ -202,9 +202,9 @@ std::string render(const Json& report) {
           })));
   section("Hooks", each(added["hooks"], [](const Json& hook) {
             Strings jobs = hook["args"];
+            const bool has_steps = contains(jobs, driver::steps_hook);
             std::erase_if(
                 jobs, [](const std::string& word) { return !contains(driver::hook_names, word); });
-            const bool has_steps = hook["args"].size() > 1 && hook["args"][1] == driver::steps_hook;
             return fmt::format("{}: {} {}{}", text_of(hook["stage"]), text_of(hook["path"]),
                                has_steps ? "steps: " : "", join(jobs));
           }));

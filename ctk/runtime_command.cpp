@@ -37,7 +37,7 @@ std::string runtime_program(const Arguments& args, const std::string& engine) {
   return engine == "docker" && parent_path(path) == "/usr/bin" ? name : path;
 }
 
-std::string hook_file_text(const Arguments& args, const std::string& usual_program) {
+std::string hook_file_text(const std::string& usual_program, const Arguments& args) {
   return engines::oci_hook_text(
       path_of_program(args.value("nvidia-runtime-hook-path", usual_program), "hook"));
 }
@@ -125,7 +125,7 @@ Change hook_file_change(const Arguments& args, const std::string& path) {
   if (args.on("remove")) return engines::undo(path);
   return {.main_file = path,
           .edits = {{path, engines::Syntax::json, engines::read_engine_file(path),
-                     hook_file_text(args, "nvidia-container-runtime-hook")}}};
+                     hook_file_text("nvidia-container-runtime-hook", args)}}};
 }
 
 Change engine_change(const Arguments& args, const std::string& engine) try {
@@ -148,7 +148,7 @@ int configure(const Arguments& args) {
   if (as_hook && args.value("oci-hook-path").empty()) {
     if (args.on("remove"))
       throw UsageError{"there is no hook file to remove", Remedy{"name it with --oci-hook-path"}};
-    commands::print(hook_file_text(args, "/usr/bin/nvidia-container-runtime-hook"));
+    commands::print(hook_file_text("/usr/bin/nvidia-container-runtime-hook", args));
     return 0;
   }
 
@@ -187,7 +187,7 @@ int configure(const Arguments& args) {
 
 commands::Command runtime_command() {
   const std::vector<commands::Option> options{
-      {"runtime", "ENGINE", "docker, containerd or crio; default: docker"},
+      {"runtime", "docker|containerd|crio", "The engine; default: docker"},
       {"config", "FILE", "The engine's main file"},
       {"drop-in-config", "FILE", "The drop-in to write; empty to edit the main file"},
       {"config-source", "file|command",

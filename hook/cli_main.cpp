@@ -67,6 +67,9 @@ int configure(const Arguments& args) {
   planner::Ask ask = ask_of(args, args.list("device"));
   for (const std::string& name : capability::names(capability::all))
     if (args.on(name)) ask.capabilities.value |= capability::parse_list(name);
+  if (survey::is_called_for_grant())
+    ask.capabilities.value =
+        capability::parse_list(environment_variable(planner::Gvisor::capabilities_variable));
   ask.capabilities.value &= capability::parse_list(loaded.config.supported_driver_capabilities);
   ask.requirements = args.values("require");
   ask.omitted.nodes = args.on("no-devbind");

@@ -48,8 +48,7 @@ State state() {
 std::string label_of(const Fd& file) {
   // The last byte stays 0, since not every file system ends a label with one.
   std::array<char, longest_answer> label{};
-  ::getxattr(fmt::format("/proc/self/fd/{}", file.get()).c_str(), "security.selinux", label.data(),
-             label.size() - 1);
+  ::getxattr(path_of(file).c_str(), "security.selinux", label.data(), label.size() - 1);
   return label.data();
 }
 

@@ -50,7 +50,7 @@ std::string mount_in_view(const std::string& host_root, const std::string& file,
       found = candidate;
 
   const Fd target = host.make_folder(found);
-  const std::string target_path = fmt::format("/proc/self/fd/{}", target.get());
+  const std::string target_path = path_of(target);
   // Drop-ins are written beside the main file and renamed, which needs both on one mount.
   const bool is_in_place = found != spare && ::access(target_path.c_str(), W_OK) == 0;
   if (!is_in_place &&

@@ -322,7 +322,7 @@ nri::Settings read_nri(const Arguments& args, const Settings& settings) {
 
 std::vector<commands::Option> options() {
   std::vector<commands::Option> all{
-      {"runtime,r", "ENGINE", "docker, containerd or crio; default: docker", "RUNTIME"},
+      {"runtime,r", "docker|containerd|crio", "The engine; default: docker", "RUNTIME"},
       {"toolkit-install-dir,root", "FOLDER",
        "The programs go into FOLDER/toolkit; default: /usr/local/nvidia",
        "TOOLKIT_INSTALL_DIR,ROOT"},

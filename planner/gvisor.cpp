@@ -20,6 +20,8 @@ void hand_grant_to_runsc(Plan& plan, oci::Hook& hook, const Gvisor& gvisor, cons
   for (const LiveDevice& granted : grant.devices) ids.push_back(driver::stable_id(granted.device));
   plan.edits.env.push_back("NVIDIA_VISIBLE_DEVICES=" + (ids.empty() ? "none" : join(ids, ",")));
   plan.runtime_environment = gvisor.cli_environment;
+  plan.runtime_environment[Gvisor::capabilities_variable] =
+      join(capability::names(grant.capabilities), ",");
 }
 
 // Returns the values that our CDI hooks are given for an option.
@@ -69,12 +71,15 @@ void stand_in_for_hooks(Plan& plan, const Container& container, const Gvisor& gv
   if (!contains(split_list(own_choice, ':'), hookless_library_folder))
     plan.edits.env.push_back(fmt::format("LD_LIBRARY_PATH={}{}{}", own_choice,
                                          own_choice.empty() ? "" : ":", hookless_library_folder));
+  // In legacy mode only the graphics support libraries depend on these hooks.
+  const bool is_legacy = std::ranges::any_of(plan.edits.hooks, is_legacy_hook);
   plan.notes.warning(fmt::format(
-      "runsc {} may skip createContainer hooks, so the driver's libraries are in {}, which "
-      "LD_LIBRARY_PATH must keep, and CUDA forward compatibility is off; use gVisor {} or later, "
-      "or the mode legacy",
+      "runsc {} may skip createContainer hooks, so the driver's {}libraries are in {}, which "
+      "LD_LIBRARY_PATH must keep{}; use gVisor {} or later{}",
       gvisor.release ? std::to_string(*gvisor.release) : "of an unknown release",
-      hookless_library_folder, Gvisor::first_release_with_hooks));
+      is_legacy ? "graphics support " : "", hookless_library_folder,
+      is_legacy ? "" : ", and CUDA forward compatibility is off", Gvisor::first_release_with_hooks,
+      is_legacy ? "" : ", or the mode legacy"));
 }
 
 }  // namespace

@@ -21,8 +21,13 @@ Strings::const_iterator first_word_of_job(const oci::Hook& hook) {
 }
 
 std::vector<Job> jobs_of(const oci::Hook& hook) {
-  if (hook.stage != "createContainer" || !is_nvidia_cdi_hook(hook)) return {};
-  const Job whole{first_word_of_job(hook), hook.args.end()};
+  if (!is_nvidia_cdi_hook(hook)) return {};
+  Job whole{first_word_of_job(hook), hook.args.end()};
+  // Under a tight pids limit, an earlier `create` has had the same jobs run from outside.
+  if (whole.size() > 1 && whole[1] == "--join")
+    whole.erase(whole.begin() + 1);
+  else if (hook.stage != "createContainer")
+    return {};
   if (whole.size() < 2 || whole[0] != driver::steps_hook || whole[1] != "--") return {whole};
   std::vector<Job> jobs(1);
   for (auto word = whole.begin() + 2; word != whole.end(); ++word) {

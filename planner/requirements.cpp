@@ -58,16 +58,17 @@ void check(const std::string& expression, const Facts& facts, const driver::Gpu*
   if (alternatives.empty() || std::ranges::any_of(alternatives, is_met)) return;
 
   const std::string& first = alternatives[0];
+  // A board has neither the driver version nor the brand that images name.
+  const std::string driver = facts.driver_version.empty() ? "" : ", driver=" + facts.driver_version;
+  const std::string brand = !gpu || gpu->brand.empty() ? "" : "brand=" + gpu->brand + ", ";
   throw Error{
       fmt::format(
-          "requirement error: unsatisfied condition: {:.200}{}: the host has cuda={}, driver={}{}",
-          first,
+          "requirement error: unsatisfied condition: {:.200}{}: the host has cuda={}{}{}", first,
           first.starts_with("cuda>=") ? ", please update your driver to a newer version, or "
                                         "use an earlier cuda container"
                                       : "",
-          facts.cuda_version.or_throw(), facts.driver_version,
-          gpu ? fmt::format(", and GPU {} has brand={}, arch={}", gpu->index, gpu->brand,
-                            gpu->architecture)
+          facts.cuda_version.or_throw(), driver,
+          gpu ? fmt::format(", and GPU {} has {}arch={}", gpu->index, brand, gpu->architecture)
               : ""),
       Remedy{"NVIDIA_DISABLE_REQUIRE=1 in the container skips this check"}};
 }

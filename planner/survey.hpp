@@ -87,6 +87,8 @@ struct Programs {
 
 struct Gvisor {
   static constexpr unsigned first_release_with_hooks = 20260520;
+  // It tells nvidia-container-cli the granted capabilities, for which runsc has fixed flags.
+  static constexpr const char* capabilities_variable = "NVSHIM_RUNSC_CAPABILITIES";
 
   std::optional<unsigned> release;  // It is a date.
   oci::StringMap cli_environment;   // runsc passes these on to nvidia-container-cli.

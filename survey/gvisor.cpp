@@ -33,14 +33,16 @@ std::optional<unsigned> release_of(const std::string& runsc) {
 std::optional<planner::Gvisor> find_gvisor(const planner::Ask& ask,
                                            const config::LoadedConfig& loaded) {
   if (ask.injector != planner::Injector::runtime ||
-      std::ranges::none_of(loaded.config.runtimes, is_runsc) ||
-      (everything_asked(ask).empty() && !is_injected(ask.container)))
+      std::ranges::none_of(loaded.config.runtimes, is_runsc))
     return std::nullopt;
+  const bool may_get_gpus = !everything_asked(ask).empty() || is_injected(ask.container);
+  // A final "void" asks for nothing, but runsc may act on an entry that it overrides.
+  if (!may_get_gpus && !ask.container.env.contains("NVIDIA_VISIBLE_DEVICES")) return std::nullopt;
   const std::string runtime = result_of([&] { return find_low_level_runtime(loaded); }).value;
   if (!is_runsc(runtime)) return std::nullopt;
   // runsc looks for nvidia-container-cli in PATH, which lacks the installer's folder.
   return planner::Gvisor{
-      .release = release_of(runtime),
+      .release = may_get_gpus ? release_of(runtime) : std::nullopt,
       .cli_environment = {{"PATH", parent_path(own_path()) + ":" + join(program_folders(), ":")},
                           {runsc_pid_variable, std::to_string(::getpid())}}};
 }

@@ -5,8 +5,8 @@
 
 namespace nvshim::survey {
 
-// Returns nothing unless the low-level runtime has "runsc" in its name and the container has to do
-// with GPUs.
+// Returns nothing unless the low-level runtime has "runsc" in its name, and the container has to do
+// with GPUs or sets NVIDIA_VISIBLE_DEVICES.
 std::optional<planner::Gvisor> find_gvisor(const planner::Ask& ask,
                                            const config::LoadedConfig& loaded);
 

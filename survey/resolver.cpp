@@ -156,8 +156,15 @@ driver::Host& Resolver::host() {
     survey_.driver = describe_driver(ask_, host, table_.emplace(options_));
     return host_.emplace(std::move(host));
   } catch (const Error& error) {
-    survey_.driver_fault = error;
-    throw;
+    // A board's own driver fails these checks when it is well, so their remedies would mislead.
+    const bool is_board = !changes_.driver_to_load && platform_.kind() == driver::HostKind::tegra;
+    survey_.driver_fault =
+        is_board ? Error{"this is a Tegra board, whose integrated GPU the prestart hook and "
+                         "nvidia-container-cli cannot give, and no driver of a discrete GPU "
+                         "answers: " + error.cause(),
+                         Remedy{"use nvidia-container-runtime with the mode auto or csv"}}
+                 : error;
+    throw Error{*survey_.driver_fault};
   }
 }
 

@@ -46,8 +46,7 @@ void add_libraries32(cdi::Edits& edits, const std::string& version,
 
 bool is_listening(const Fd& socket_file) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("/proc/self/fd/{}", socket_file.get())
-      .copy(&address.sun_path[0], sizeof address.sun_path - 1);
+  path_of(socket_file).copy(&address.sun_path[0], sizeof address.sun_path - 1);
   const Fd connection{::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
   return ::connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) ==
              0 ||

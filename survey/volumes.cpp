@@ -9,7 +9,6 @@ namespace {
 
 using namespace planner;
 
-constexpr int max_links_in_path = 40;
 constexpr std::size_t max_names_in_path = 256;
 constexpr int max_names_in_all = 200'000;
 
@@ -69,7 +68,7 @@ class FileTree {
     std::vector<Entry*> trail{&root_};
     Strings pending = split_list(path, '/');
     std::ranges::reverse(pending);
-    for (int links = 0; !pending.empty() && links <= max_links_in_path;) {
+    for (int links = 0; !pending.empty() && links <= max_links;) {
       if (++names_ > max_names_in_all || trail.size() > max_names_in_path)
         throw Error{
             fmt::format("the container's mounts lead through more than {} names, or one through "

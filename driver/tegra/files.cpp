@@ -30,7 +30,6 @@ bool leads_to_folder(const ConfinedRoot& root, const std::string& path) {
 
 // Adds each link on the way from `path` to a file.
 void add_link_chain(Links& links, const ConfinedRoot& root, std::string path) {
-  constexpr int max_links = 40;
   for (int count = 0; count < max_links; ++count) {
     const auto target = target_of(root, path);
     if (!target) return;

@@ -94,17 +94,13 @@ bool denies_some_gpu(const Rules& rules) {
 }
 
 // crun 1.23 hands its filter to systemd and does not check that it was attached.
-void warn_of_no_filter(const std::string& cgroup) {
-  log::warning(fmt::format(
-      "the spec denies devices, but no device filter is attached to {}, so the container can open "
-      "every GPU that it has or can make a node for; if systemd was to attach it, {} says why it "
-      "did not, and under SELinux {} does",
-      cgroup, ShellLine{{"journalctl", "--grep", "BPF"}}.in_backticks(),
-      ShellLine{{"ausearch", "-m", "avc"}}.in_backticks()));
-}
-
 void warn_of_no_filter(const Cgroup& cgroup) {
-  warn_of_no_filter("the cgroup " + printable(cgroup.path));
+  log::warning(fmt::format(
+      "the spec denies devices, but no device filter is attached to the cgroup {}, so the "
+      "container can open every GPU that it has or can make a node for; if systemd was to attach "
+      "it, {} says why it did not, and under SELinux {} does",
+      printable(cgroup.path), ShellLine{{"journalctl", "--grep", "BPF"}}.in_backticks(),
+      ShellLine{{"ausearch", "-m", "avc"}}.in_backticks()));
 }
 
 // Extends the filters that are not in `extended`, and adds what stands in their place to it.
@@ -171,17 +167,6 @@ bool rules_allow(const Rules& rules, const oci::DeviceRule& wanted) {
     if (!rule.allow && may_deny(rule, wanted)) allowed = false;
   }
   return allowed;
-}
-
-// In its cgroup namespace we cannot find the container's scope, so we try a device instead. Every
-// host has this one, and no runtime allows it unasked. access(2) asks the filter and opens nothing.
-void check_own_filter(const Rules& spec_rules) {
-  constexpr const char* path = "/dev/kmsg";
-  const struct stat node = stat_of(path);
-  if (S_ISCHR(node.st_mode) && denies_some_gpu(spec_rules) &&
-      denies(spec_rules, {true, "c", major(node.st_rdev), minor(node.st_rdev), "r"}) &&
-      ::access(path, R_OK) == 0 && !is_rootless())
-    warn_of_no_filter("the container's cgroup");
 }
 
 void allow_devices(const DeviceGrant& grant) {

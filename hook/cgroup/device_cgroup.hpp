@@ -18,10 +18,6 @@ struct DeviceGrant {
 // Call from the host's namespaces, once the nodes have their /dev/char links.
 void allow_devices(const DeviceGrant& grant);
 
-// Warns if nothing enforces the spec's denials. Call it from a createContainer hook, which is in
-// the container's cgroup and still sees the host's /dev.
-void check_own_filter(const std::vector<oci::DeviceRule>& spec_rules);
-
 // Whether `rules` allow the one device that `wanted` names. It is false if runtimes differ.
 bool rules_allow(const std::vector<oci::DeviceRule>& rules, const oci::DeviceRule& wanted);
 

@@ -58,8 +58,11 @@ bool has_namesake(const std::vector<LdCacheEntry>& entries, std::size_t index) {
 std::map<FolderId, CachedLibraries> read_image_cache(const ConfinedRoot& root) {
   std::map<FolderId, CachedLibraries> known;
   const auto status = root.status(cache_file);
-  auto entries = parse_ld_cache(root.read(cache_file, max_document_size).value_or(""));
+  const std::string bytes = root.read(cache_file, max_document_size).value_or("");
+  auto entries = parse_ld_cache(bytes);
   if (!status || !entries) return known;
+  // An earlier start's cache lists its mounts, which have left empty files behind.
+  const bool is_images_own = !is_own_ld_cache(bytes);
 
   std::unordered_map<std::string_view, CachedLibraries*> by_path;
   for (std::size_t i = 0; i < entries->size(); ++i) {
@@ -78,7 +81,7 @@ std::map<FolderId, CachedLibraries> read_image_cache(const ConfinedRoot& root) {
     // A 32-bit library that does not link to libc may be marked 1. The loader takes that for 3.
     if (folder->second)
       folder->second->by_name.try_emplace(entry.name, entry.flags == 1 ? 3 : entry.flags,
-                                          !has_namesake(*entries, i));
+                                          is_images_own && !has_namesake(*entries, i));
   }
   return known;
 }
@@ -118,7 +121,7 @@ struct Libraries {
   std::vector<LdCacheEntry> others;
 };
 
-// The cache may be an earlier start's, whose mounts in these folders have left empty files behind.
+// An ldconfig may have run while these folders had mounts, which have left empty files behind.
 void distrust_driver_folders(const ConfinedRoot& root, const Strings& folders,
                              const Strings& system,
                              std::map<FolderId, CachedLibraries>& image_cache) {

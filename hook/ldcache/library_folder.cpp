@@ -14,8 +14,6 @@
 namespace nvshim::hook {
 namespace {
 
-constexpr int max_links = 40;
-
 bool looks_like_library(std::string_view name) {
   const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
   const bool named_so = ((name.starts_with("lib") || name.starts_with("ld-")) && has(".so")) ||
@@ -98,7 +96,7 @@ Destination follow(Item& start) {
 }
 
 bool same_file(const Item* a, const Item* b) {
-  return a && b && a->status.st_dev == b->status.st_dev && a->status.st_ino == b->status.st_ino;
+  return a && b && is_same_file(a->status, b->status);
 }
 
 // The item that provides a name in the cache.

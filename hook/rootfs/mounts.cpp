@@ -15,9 +15,6 @@ namespace {
 
 constexpr unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 
-// mount(2) takes only paths. This one leads to the descriptor and nowhere else.
-std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
-
 bool same_file(const Fd& a, const Fd& b) { return is_same_file(stat_of(a), stat_of(b)); }
 
 bool propagates(const std::string& id) {

@@ -293,6 +293,6 @@ END
   fake crun 'echo crun version 1.23.1'
   nvidia-ctk runtime configure --config-mode oci-hook --oci-hook-path /etc/containers/oci/hooks.d/nvidia.json
   is_well engines.crun
-  rm -f {,/usr}/bin/systemctl
+  rm -f {,/usr}/bin/systemctl /usr/local/sbin/systemctl
   finds engines.crun warning "lose their GPUs when systemd reloads"
 }

@@ -38,7 +38,7 @@ setup() { set_up_node; }
     "all from the variable NVIDIA_VISIBLE_DEVICES: a request by annotation comes first" \
     "3 from a mount under /var/run/nvidia-container-devices: accept-nvidia-visible-devices-as-volume-mounts is false" \
     "in /var/run/cdi/nvidia.yaml, which shadows /etc/cdi/old.yaml" "/dev/nvidia0 195:0" \
-    "/usr/bin/nvidia-cdi-hook update-ldcache" "NVIDIA_VISIBLE_DEVICES=void"; do has "$output" "$part"; done
+    "/usr/bin/nvidia-cdi-hook steps: create-symlinks" "NVIDIA_VISIBLE_DEVICES=void"; do has "$output" "$part"; done
   ((${#lines[@]} <= 35))
 
   run -0 nvidia-container-runtime --log /run/log run test
@@ -51,5 +51,5 @@ setup() { set_up_node; }
   run -1 nvidia-ctk explain --env NVIDIA_VISIBLE_DEVICES=9 --json
   has "$(jq -r '.requests[0].id + " " + .error' <<<"$output")" "9 device error: 9: unknown device"
   run nvidia-ctk explain
-  fails_with "give --bundle DIR, or --env"
+  fails_with "--bundle DIR, or --env"
 }

@@ -20,8 +20,9 @@ start() { nvidia-container-runtime run --bundle "$BUNDLE" test; }
 starts_correctly() { equals "$(start)" "$CORRECT"; }
 
 # A line for the type, mode and owner of everything below the paths, and one for its contents.
+# The ledger is left out, since it differs with every process and every start.
 snapshot() {
-  { find "$@" -xdev -printf '%p %y %m %U:%G %l\n' -type f -exec cksum {} + 2>/dev/null || true; } | sort
+  { find "$@" -xdev -regex '/run/nvshim/\(containers\|decisions\)' -prune -o -printf '%p %y %m %U:%G %l\n' -type f -exec cksum {} + 2>/dev/null || true; } | sort
 }
 # What a killed writer may leave: a file that never got its real name, and that nothing reads.
 without_temporaries() { grep -v '/\.nvshim-[0-9a-f]*\.tmp\b' || true; }
@@ -244,7 +245,7 @@ END
   run --separate-stderr start
   prints "$CORRECT"
   has "$stderr" "No space left on device; without its link in /dev/char"
-  equals "$(ls -A /run/nvshim)" $'.lock\nfiller\nlog'
+  equals "$(ls -A /run/nvshim)" $'.lock\ndecisions\nfiller\nlog'
 
   fresh_spec
   rm /dev/nvidia2

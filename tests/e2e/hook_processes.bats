@@ -37,6 +37,13 @@ with_spec_hooks() {
 # on: runc/v2 crun/v1
 
 # bats test_tags=quick
+@test "a second create adds nothing after a tight pids limit has been lifted" {
+  spec '.linux.resources.pids.limit = 10'
+  loads_driver
+  spec 'del(.linux.resources.pids)'
+  adds_nothing
+}
+
 @test "a spec file's hooks run as one, and a second create adds only what is new" {
   cp /etc/cdi/nvidia.yaml /run/nvidia.yaml
   loads_driver

@@ -207,7 +207,9 @@ varied_tree() {
   rm "$ROOT"/usr/lib/lib{unlinked.so.1,gone.so*,flattened.so.1}
   library /usr/lib/libflattened.so.1 libflattened.so.1
   touch "$ROOT/etc/ld.so.cache"
-  agrees_with_ldconfig
+  # ldconfig lists libunlinked.so only at the run after the one that mends the link behind it.
+  copy_and_mend() { copy_root && ldconfig -r /run/copy; }
+  agrees_with_ldconfig copy_and_mend
 }
 
 @test "ldconfig in the container keeps our folders, even where ld.so.conf has no include" {
@@ -222,9 +224,9 @@ varied_tree() {
 @test "the mount points that an earlier start left empty leave the cache, whatever their names" {
   usual_conf
   echo /drv >"$ROOT/etc/ld.so.conf.d/board.conf"
-  for file in /drv/libdxcore.so "$LIBDIR/libnvidia-ml.so.1" "$LIBDIR/libown.so.1"; do library "$file" "${file##*/}"; done
+  for file in /drv/libdxcore.so "$LIBDIR"/lib{nvidia-ml.so.1,v4l2.so.0,own.so.1}; do library "$file" "${file##*/}"; done
   hook update-ldcache --folder /drv --folder "$LIBDIR"
-  truncate -s 0 "$ROOT/drv/libdxcore.so" "$ROOT$LIBDIR/libnvidia-ml.so.1"
+  truncate -s 0 "$ROOT/drv/libdxcore.so" "$ROOT$LIBDIR"/lib{nvidia-ml.so.1,v4l2.so.0}
   hook update-ldcache --folder /drv --folder "$LIBDIR"
   equals "$(ldconfig -p -C "$ROOT/etc/ld.so.cache" | sed -n 's/.*=> //p')" "$LIBDIR/libown.so.1"
 }

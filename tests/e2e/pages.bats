@@ -39,6 +39,7 @@ broken_links() { awk -f "$BATS_TEST_DIRNAME/broken-links.awk" "$@"; }
     'docs/installation.md RHEL, Fedora and their relatives' # There is no dnf; packages.bats uses rpm.
     'docs/installation.md Remove the .rpm'
     'docs/installation.md From source' # It takes a whole build.
+    'docs/installation.md Building on another distribution'
     'docs/installation.md For arm64'
     'docs/hpc.md Pyxis' # It has no package.
   )

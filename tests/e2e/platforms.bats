@@ -95,6 +95,16 @@ follow_page() {
   is_healthy
 }
 
+@test "on a board, legacy mode names the mode to use, and blames no driver" {
+  sim_orin
+  use_mode legacy
+  asking NVIDIA_VISIBLE_DEVICES=all
+  in_container true
+  fails_with "this is a Tegra board"
+  has "$stderr" "use nvidia-container-runtime with the mode auto or csv"
+  lacks "$stderr" reboot
+}
+
 @test "Thor and its discrete GPU each come with their own nodes" {
   sim_thor
   generate

@@ -35,6 +35,14 @@ setup() {
   prints void
 }
 
+@test "in legacy mode the granted capabilities count, and not runsc's own flags" {
+  use_mode legacy
+  asking NVIDIA_VISIBLE_DEVICES=0 NVIDIA_DRIVER_CAPABILITIES=all
+  in_container 'load-library libnvcuvid.so.1'
+  prints "$LIBDIR/libnvcuvid.so.$DRIVER_VERSION"
+  lacks "$stderr" "or the mode legacy"
+}
+
 @test "runsc finds our nvidia-container-cli outside PATH, and that finds the driver's root" {
   sim_remove_driver_files
   sim_driver_image
@@ -75,4 +83,8 @@ setup() {
   spec '.process.env = ["NVIDIA_VISIBLE_DEVICES=all"] + .process.env'
   nvidia-container-runtime create --bundle "$BUNDLE" test
   spec_says '[.process.env[] | select(test("^(NVIDIA_VISIBLE_DEVICES|LD_LIBRARY_PATH)="))] == ["NVIDIA_VISIBLE_DEVICES=void"]'
+
+  asking NVIDIA_VISIBLE_DEVICES=all NVIDIA_VISIBLE_DEVICES=void
+  nvidia-container-runtime create --bundle "$BUNDLE" test
+  spec_says '[.process.env[] | select(startswith("NVIDIA_VISIBLE_DEVICES="))] == ["NVIDIA_VISIBLE_DEVICES=void"]'
 }
