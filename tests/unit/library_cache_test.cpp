@@ -118,7 +118,9 @@ TEST_CASE("the cache is trusted only for one library, laid out as ldconfig leave
     CAPTURE(c.why);
     std::vector<FolderEntry> names;
     for (const std::string& name : split_list(c.names, ' ')) {
-      const unsigned char type = name.ends_with('@') ? DT_LNK : name.ends_with('?') ? DT_UNKNOWN : DT_REG;
+      const unsigned char type = name.ends_with('@')   ? DT_LNK
+                                 : name.ends_with('?') ? DT_UNKNOWN
+                                                       : DT_REG;
       names.push_back({name.substr(0, name.find_first_of("@?")), type});
     }
     CachedLibraries cached;
