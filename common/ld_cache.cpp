@@ -245,6 +245,8 @@ std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
   }
   std::string names;
   for (const std::string& subfolder : subfolders) append_bytes(names, add_text(subfolder));
+  const Extension generator{generator_tag, 0, add_text(std::string{own_generator}),
+                            narrow(own_generator.size())};
   strings.resize((strings.size() + 3) / 4 * 4);
 
   Header header{.count = narrow(entries.size()),
@@ -256,11 +258,10 @@ std::string format_ld_cache(const std::vector<LdCacheEntry>& entries) {
   append_bytes(bytes, header);
   bytes.append(records).append(strings);
   append_bytes(bytes, Extensions{extensions_magic, 2});
-  const std::uint32_t contents = narrow(bytes.size() + 2 * sizeof(Extension));
-  append_bytes(bytes, Extension{hwcaps_tag, 0, contents, narrow(names.size())});
-  append_bytes(bytes, Extension{generator_tag, 0, contents + narrow(names.size()),
-                                narrow(own_generator.size())});
-  return bytes.append(names).append(own_generator);
+  append_bytes(bytes, generator);
+  append_bytes(bytes, Extension{hwcaps_tag, 0, narrow(bytes.size() + sizeof(Extension)),
+                                narrow(names.size())});
+  return bytes + names;
 }
 
 }  // namespace nvshim

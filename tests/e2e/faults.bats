@@ -35,7 +35,7 @@ install_tracer() {
 n=1
 while [ -e /run/trace/$n ]; do n=$((n + 1)); done
 [ -e /run/trace/kill-$n ] && read -r call </run/trace/kill-$n && set -- -e "inject=$call:signal=KILL" "$@"
-exec /usr/bin/strace -q -o /run/trace/$n \
+exec /usr/bin/strace -qy -o /run/trace/$n \
   -e 'trace=/^(p?write|f?truncate|fsync|rename|(sym|un)?link|mkdir|rmdir|mknod|f?chmod|[fl]?chown)' "$@"
 END
 }
@@ -50,10 +50,13 @@ trace_hook() {
 }
 
 # Prints "N CALL:when=K" for each call in the traces. strace counts in each process by itself.
+# Writes to pipes change no file, and which thread makes them differs from run to run.
 traced_calls() {
   awk 'match($0, /^([0-9]+ +)?[a-z0-9]+\(/) {
          call = key = substr($0, 1, RLENGTH - 1); sub(/.* /, "", call)
-         print substr(FILENAME, length("/run/trace/") + 1), call ":when=" ++seen[FILENAME, key] }' /run/trace/* | sort -u
+         count = ++seen[FILENAME, key]
+         if ($0 !~ /write\([0-9]+<pipe:/) print substr(FILENAME, length("/run/trace/") + 1), call ":when=" count
+       }' /run/trace/* | sort -u
 }
 
 # Usage: kill_at_each_write RESET ATTEMPT RETRY PATH...    The first three are commands.
