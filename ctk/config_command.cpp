@@ -91,7 +91,7 @@ int describe_keys(const Arguments& /*unused*/) {
         "  {}\n        {}{}\n        Type: {}\n        Default: {}", key.name,
         config::description_of(key),
         key.stricter
-            ? fmt::format(" It is a security key, and `{}` is its stricter value.", *key.stricter)
+            ? fmt::format(" It is a security key, and {} is its stricter value.", *key.stricter)
             : "",
         type_of(key), cut(default_line(key), " = ")->second);
   }

@@ -54,7 +54,7 @@ std::string id_naming(const ExcludedGpu& candidate, const Strings& ids) {
 
 // A spec that was written by hand may give the node another name in the container.
 bool ExcludedGpu::owns(const cdi::DeviceNode& node) const {
-  if (node.major == fixed_major) return node.minor == gpu.minor;
+  if (node.major == fixed_major && node.minor == gpu.minor) return true;
   return std::ranges::any_of(
       node_paths, [&](const std::string& path) { return node.path_on_host().ends_with(path); });
 }

@@ -6,8 +6,9 @@ namespace {
 using driver::ExcludedGpu;
 
 std::string exclusion_rule(const ExcludedGpu& excluded) {
-  return fmt::format("GPU {} ({}) is excluded: exclude-gpus lists {}", excluded.index,
-                     excluded.gpu.uuid, excluded.id);
+  const std::string& uuid = excluded.gpu.uuid;
+  return fmt::format("GPU {}{} is excluded: exclude-gpus lists {}", excluded.index,
+                     uuid.empty() ? "" : " (" + uuid + ")", excluded.id);
 }
 
 Error refusal_for(const Request& request, const std::string& cause) {

@@ -34,9 +34,8 @@ with_spec_hooks() {
   asking
 }
 
-# on: runc/v2 crun/v1
+# on: runc/v1 crun/v1
 
-# bats test_tags=quick
 @test "a second create adds nothing after a tight pids limit has been lifted" {
   spec '.linux.resources.pids.limit = 10'
   loads_driver
@@ -44,6 +43,9 @@ with_spec_hooks() {
   adds_nothing
 }
 
+# on: runc/v2 crun/v1
+
+# bats test_tags=quick
 @test "a spec file's hooks run as one, and a second create adds only what is new" {
   cp /etc/cdi/nvidia.yaml /run/nvidia.yaml
   loads_driver

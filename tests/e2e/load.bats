@@ -92,7 +92,9 @@ node_state() {
   equals "$(start_all)" "$STARTS correct"
 
   equals "$(nvml_calls)" 1
-  kept='/run/nvshim(/nvml|/.lock)?|/dev/char(/[0-9]+:[0-9]+)?|/dev/nvidia([0-3]|ctl|-uvm|-uvm-tools|-modeset)'
+  # Later starts remove the ledger's entries of ended containers, so only the last ones are left.
+  (($(find /run/nvshim/containers -type f | wc -l) < STARTS / 5))
+  kept='/run/nvshim(/nvml|/.lock|/decisions|/containers(/[0-9a-f]+)?)?|/dev/char(/[0-9]+:[0-9]+)?|/dev/nvidia([0-3]|ctl|-uvm|-uvm-tools|-modeset)'
   equals "$(node_state | grep -Evx "$kept" | sort | comm -3 - <(echo "$before"))" ""
   equals "$(find $LOAD/bundles -name '*.nvshim-*')" ""
   equals "$(pgrep -l 'nv|runc')" ""

@@ -77,7 +77,9 @@ starts_quietly() { prints "$1" && equals "${stderr?}" ""; }
   in_container "$PROBE"
   starts_quietly "$COMPAT"$'\n'"$ONLY_GPU_1"
   # musl's loader now follows the choice of libcuda too, which takes one more line in two files.
-  (cd "$RELEASED" && find rootfs -type f) | while read -r file; do
+  cached_libraries() { ldconfig --print-cache -C "$1" | grep ' => '; }
+  equals "$(cached_libraries rootfs/etc/ld.so.cache)" "$(cached_libraries "$RELEASED/rootfs/etc/ld.so.cache")"
+  (cd "$RELEASED" && find rootfs -type f ! -name ld.so.cache) | while read -r file; do
     cmp "$RELEASED/$file" "$file" || grep -v ^/usr/lib/nvshim "$file" | cmp "$RELEASED/$file" -
   done
 

@@ -148,8 +148,10 @@ END
     asking NVIDIA_VISIBLE_DEVICES=0 NVIDIA_IMEX_CHANNELS=1
     nvidia-container-runtime.legacy run test
   )
-  equals "$(find /run/{specs,engine,logs,nvshim} /dev/{char,nvidia-caps*} rootfs/{etc,usr} \
-    \( -type d ! -perm 755 -o -type f ! -perm -044 ! -name .lock ! -name '*-undo' \))" ""
+  equals "$(find /run/{specs,engine,logs,nvshim} /dev/{char,nvidia-caps*} rootfs/{etc,usr} -path /run/nvshim/containers -prune \
+    -o \( -type d ! -perm 755 -o -type f ! -perm -044 ! -name .lock ! -name '*-undo' \) -print)" ""
+  # Who holds which GPU is for root alone to read.
+  equals "$(stat -c %a /run/nvshim/containers{,/*} | xargs)" "700 600"
 
   printf '#!/bin/sh\numask\n' | install /dev/stdin /run/low-level
   configure 'nvidia-container-runtime.runtimes = ["/run/low-level"]'

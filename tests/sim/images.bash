@@ -41,7 +41,8 @@ image_archive() {
   jq -n --arg digest "$(sha256sum "$folder/layer.tar" | cut -d' ' -f1)" \
     --arg architecture "$(dpkg --print-architecture)" '
     {os: "linux", $architecture, rootfs: {type: "layers", diff_ids: ["sha256:" + $digest]},
-     config: {Cmd: ["sleep", "600"], Env: (["PATH=/usr/bin:/bin"] + $ARGS.positional)}}' \
+     config: {Cmd: ["sleep", "600"],
+              Env: ($ARGS.positional | if any(startswith("PATH=")) then . else ["PATH=/usr/bin:/bin"] + . end)}}' \
     --args "${@:3}" >"$folder/image.json"
   jq -n '[{RepoTags: ["localhost/test:1"], Config: "image.json", Layers: ["layer.tar"]}]' \
     >"$folder/manifest.json"
