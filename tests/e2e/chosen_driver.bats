@@ -28,10 +28,10 @@ make_image() {
       ln -s libcuda.so.1 rootfs/usr/local/cuda-12.9/compat/libcuda.so
       ;;
     older-compat) add_compat_libcuda rootfs 535.54.03 && listed_folder /usr/local/cuda/compat 00-cuda-compat.conf ;;
-    packages) own_libcuda $system/libcuda.so.590.10.01 && ln -s libcuda.so.590.10.01 "rootfs$system/libcuda.so.1" ;;
-    stub-file) own_libcuda $system/libcuda.so.1 ;;
+    packages) own_libcuda "$system/libcuda.so.590.10.01" && ln -s libcuda.so.590.10.01 "rootfs$system/libcuda.so.1" ;;
+    stub-file) own_libcuda "$system/libcuda.so.1" ;;
     stubs-folder) own_libcuda /opt/stubs/libcuda.so && listed_folder /opt/stubs 0.conf ;;
-    hwcaps) own_libcuda $system/glibc-hwcaps/x86-64-v2/libcuda.so.1 ;;
+    hwcaps) own_libcuda "$system/glibc-hwcaps/x86-64-v2/libcuda.so.1" ;;
     leftover) own_libcuda /opt/old/libcuda.so.1 && listed_folder /opt/old 00-compat-nvshim.conf ;;
     upstreams-leftover) own_libcuda /opt/old/libcuda.so.1 && listed_folder /opt/old 00-compat-1234.conf ;;
   esac
@@ -87,7 +87,7 @@ loads_chosen() {
       asking NVIDIA_DRIVER_CAPABILITIES=all
       with_command 'sleep 100'
       nvidia-container-runtime run --detach first </dev/null >/dev/null 2>&1 3>&-
-      expected=$(printf '%s\n' /usr/local/cuda-12.9/compat/$chosen "$LIBDIR/libnvidia-ml.so.$DRIVER_VERSION" 0x4)
+      expected=$(printf '%s\n' "/usr/local/cuda-12.9/compat/$chosen" "$LIBDIR/libnvidia-ml.so.$DRIVER_VERSION" 0x4)
       equals "$("$RUNTIME" exec first sh -c "$probe")" "$expected"
 
       # GPU 2 has no forward compatibility.

@@ -63,7 +63,7 @@ Architecture:   8.0"
   sources() { nvidia-ctk --quiet cdi generate --format json "$@" | jq -r '.containerEdits.mounts[] | .hostPath + ":" + .containerPath'; }
   root=/run/driver
   sim_driver_files rhel $root
-  rm -r $root/usr/share
+  rm -r "${root:?}/usr/share"
   mkdir -p $root/{etc,opt/egl}
   mv $root/usr/lib64/libnvidia-egl-gbm* $root/opt/egl
   echo /opt/egl >$root/etc/ld.so.conf

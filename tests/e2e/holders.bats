@@ -101,6 +101,7 @@ kill_container() { kill -KILL "$("$RUNTIME" "${@:2}" state "$1" | jq .pid)"; }
   lacks "$(nvidia-ctk ps)" $'\e'
   nvidia-ctk metrics --output /run/textfiles/nvshim.prom
   run -1 grep -v '^# \|^nvshim_' /run/textfiles/nvshim.prom
+  # shellcheck disable=SC1003  # the backslashes are Prometheus's
   has "$(</run/textfiles/nvshim.prom)" 'namespace="a\"} 1\\'
 }
 

@@ -20,6 +20,7 @@ is_healthy() {
 }
 
 # Runs the commands of a page's sh blocks, with the test's image, and prints what the containers do.
+# shellcheck disable=SC2317  # the page's commands call sudo and systemctl
 follow_page() {
   local command
   sudo() { "$@"; }

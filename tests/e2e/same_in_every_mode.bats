@@ -94,14 +94,14 @@ start_daemon() {
   mv /etc/cdi /run/specs
   for folder in /run/user/4242/{,.config/}cdi; do
     mkdir -p "${folder%/*}"
-    ln -s /run/specs $folder
+    ln -s /run/specs "$folder"
     asking
     run --separate-stderr as_user nvidia-container-runtime run test
     prints "absent absent ENXIO absent"
     asking
     XDG_RUNTIME_DIR=/run/user/4242 HOME=/run/user/4242 in_container true
     fails_with "unresolvable CDI devices"
-    rm $folder
+    rm "$folder"
   done
 }
 

@@ -40,6 +40,7 @@ spec_with() {
   without_low_level_runtime
   nvidia-ctk --quiet cdi generate --output /etc/cdi/nvidia.yaml
   sed -i 's/^ImexChannelCount: .*/ImexChannelCount: 4096/' "$PROC/params"
+  # shellcheck disable=SC2030  # no other test reads this size
   while read -r size filter; do
     for mode in jit-cdi legacy; do
       use_mode $mode
@@ -68,6 +69,7 @@ END
   cp -a rootfs /run/image
   fresh() { rm -r rootfs && cp -a /run/image rootfs; }
   update() { nvidia-cdi-hook update-ldcache --folder /lib <<<"{\"root\": \"$BUNDLE/rootfs\"}"; }
+  # shellcheck disable=SC2031  # the loop below sets the size
   numbered() { seq -f "$1" "$size"; }
   while read -r size make; do grows_linearly "$size" "fresh && $make" update; done <<'END'
 400 numbered rootfs/d%.0f | xargs mkdir && numbered /d%.0f >rootfs/etc/ld.so.conf

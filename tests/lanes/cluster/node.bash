@@ -6,6 +6,7 @@ source "$BATS_TEST_DIRNAME/../e2e/helpers.bash"
 # shellcheck source=../../e2e/engines.bash
 source "$SIM/../e2e/engines.bash"
 
+# shellcheck disable=SC2034  # the tests read it
 MANIFESTS=$SIM/../../packaging/kubernetes
 CLUSTER_PROGRAMS=$NVSHIM_BUILD/lanes/kubernetes/bin
 # The daemons' settings, logs and pids are kept here.

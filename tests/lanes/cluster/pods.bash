@@ -1,4 +1,5 @@
 # Starting GPU pods on the cluster of node.bash, and checking what they were given.
+# shellcheck disable=SC2034,SC2154  # the tests read the constants, and bats sets output
 
 LIST_STRATEGIES="envvar volume-mounts cdi-annotations cdi-cri"
 
