@@ -40,7 +40,7 @@ Fields read_information(const std::string& folder, const Strings& bus_ids) {
     } while (readers.back().wait_for(patience_with_reader) == std::future_status::timeout &&
              next < bus_ids.size());
     // A reader that could get no thread runs here.
-    for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) reader->get();
+    for (; !readers.empty(); readers.pop_back()) readers.back().get();
   });
   Fields texts;
   for (const std::string_view answer : split(answers, '\0'))

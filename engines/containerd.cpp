@@ -316,6 +316,7 @@ std::optional<Setting> lost_setting(const Node& node, const Registration& regist
                                     const Json& cri) {
   const Json read = cri_as_read(cri, node.spelling);
   std::vector<Setting> settings;
+  settings.reserve(registration.handlers.size());
   for (const auto& [name, program] : registration.handlers)
     settings.push_back({"the handler " + printable(name),
                         handlers_key() + Strings{name, "options", "BinaryName"}, program});

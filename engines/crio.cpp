@@ -118,7 +118,7 @@ struct BuiltIn {
     if (const std::string own = text_at(settings, crio_default_key()); !own.empty()) name = own;
     const Json reported = value_at(settings, crio_handlers_key() + Strings{name});
     for (const std::string& key : member_names(reported))
-      if (reported[key] != "" && reported[key] != false) handler[key] = reported[key];
+      if (reported[key] != Json("") && reported[key] != false) handler[key] = reported[key];
   }
 
   // Every handler that names no folder gets the built-in one's, whatever program it runs.

@@ -22,7 +22,7 @@ using driver::Role;
 
 // The flags take the place of config.toml, of which only some of our own keys count.
 config::LoadedConfig config_of(const Arguments& args) {
-  const config::LoadedConfig site = config::load_config(config::default_config_path());
+  config::LoadedConfig site = config::load_config(config::default_config_path());
   // runsc knows nothing of config.toml, and so names no driver root.
   if (survey::is_called_for_grant()) return site;
   return {.path = site.path,

@@ -89,6 +89,7 @@ bool advance(Client& client, const std::function<std::string()>& metrics) {
   std::vector<Client> clients;
   while (true) {
     std::vector<pollfd> watched;
+    watched.reserve(clients.size() + 1);
     for (const Client& client : clients)
       watched.push_back(
           {client.socket.get(), client.unsent.empty() ? short{POLLIN} : short{POLLOUT}});

@@ -127,7 +127,9 @@ void enter(const Entry& entry) {
   const std::atomic_ref starts{tally->starts_since_sweep};
   const std::atomic_ref entries{tally->entries_after_sweep};
   const std::int64_t due = std::max(fewest_starts_between_sweeps, entries.load());
-  if (++starts >= due && starts.exchange(0) >= due) entries = sweep(records);
+  const bool is_due = ++starts >= due;
+  // Of several starts that find it due at once, only the first to reset the count sweeps.
+  if (is_due && starts.exchange(0) >= due) entries = sweep(records);
 
   // The names of pods are not for every user of the node.
   ::mkdirat(records.get(), entry_folder, 0700);

@@ -14,7 +14,7 @@ enum class Source { annotation, mount, variable, command_line };
 
 struct Request {
   std::string id;  // It is a qualified CDI name, or a bare id such as 0, all or a UUID.
-  Source source;
+  Source source = Source::command_line;
   std::string origin;  // This is for people, as in "the variable NVIDIA_VISIBLE_DEVICES".
   // This is the id with the kind that the mode gives a bare one. It need not be a valid name.
   cdi::QualifiedName name;

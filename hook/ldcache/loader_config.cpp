@@ -91,7 +91,8 @@ class Parser {
 
  private:
   void step(std::size_t count = 1) {
-    if ((steps_ += count) > max_steps)
+    steps_ += count;
+    if (steps_ > max_steps)
       throw Error{fmt::format("{} leads to more than {} files and lines", main_file, max_steps),
                   Remedy{"shorten it, or narrow its include patterns"}};
   }

@@ -50,7 +50,7 @@ void create_files_as(uid_t uid, gid_t gid) {
 void drain_input() {
   constexpr int milliseconds_of_silence = 1000;
   struct stat input {};
-  if (::fstat(STDIN_FILENO, &input) < 0 || !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode)))
+  if (::fstat(STDIN_FILENO, &input) < 0 || (!S_ISFIFO(input.st_mode) && !S_ISSOCK(input.st_mode)))
     return;
   std::array<char, 4096> discarded{};
   pollfd readable{STDIN_FILENO, POLLIN, 0};

@@ -72,7 +72,7 @@ bool list_driver_folder(const ConfinedRoot& root) {
   config.driver = {"/driver"};
   hook::FileChanges changes;
   hook::plan_loader_config(root, config, hook::Attempt::first, changes);
-  hook::plan_musl_path(root, config.driver, {"/opt/b"}, changes);
+  hook::plan_musl_path(hook::read_musl_path(root), config.driver, {"/opt/b"}, false, changes);
   for (const hook::FileChange& change : changes) {
     expect(contains(hook::loader_config_files(), change.path), "only the loader's files change");
     root.write(change.path, change.contents);

@@ -82,7 +82,7 @@ TEST_CASE("a slip that leaves no doubt is accepted, with a warning that names it
   const std::string table = "[nvidia-container-cli]\n";
   for (const std::string& text :
        {table + "\nno-cgroups = True # yes", table + "no-cgroups = true\nno-cgroups = true",
-        table + "load-kmods = true\n" + table + "no-cgroups = true"}) {
+        fmt::format("{0}load-kmods = true\n{0}no-cgroups = true", table)}) {
     CAPTURE(text);
     const auto loaded = parse(text);
     CHECK(fault_of(loaded) == "(none)");
