@@ -128,8 +128,9 @@ board_root() {
 }
 
 @test "the CSV files of JetPack's releases" {
+  [[ ${JETPACK_CSV:-} ]] || skip "JETPACK_CSV is not set"
   sim_remove_host
-  for release in "${JETPACK_CSV:?}"/*/; do
+  for release in "$JETPACK_CSV"/*/; do
     root=$(mktemp -d) flags=()
     cat "$release"*.csv | board_root "$root"
     for file in "$release"*.csv; do flags+=(--csv.file "$file"); done
