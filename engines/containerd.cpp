@@ -4,8 +4,8 @@
 
 #include "common/files.hpp"
 #include "common/paths.hpp"
-#include "common/shell.hpp"
-#include "engines/containerd_files.hpp"
+#include "engines/containerd_checks.hpp"
+#include "engines/containerd_settings.hpp"
 
 namespace nvshim::engines {
 namespace {
@@ -13,133 +13,11 @@ namespace {
 using namespace containerd;
 
 constexpr int newest_version = 4;
-constexpr const char* runc_shim = "io.containerd.runc.v2";
-constexpr const char* oldest_shim = "io.containerd.runtime.v1.linux";  // It reads options.Runtime.
 constexpr const char* drop_in_heading =
     "# Written by `nvidia-ctk runtime configure`; its --remove takes it away.\n";
 constexpr const char* copy_notice =
     "# containerd 1.x takes the CRI table from the last file that has one, so the other files' is\n"
     "# repeated here. After changing theirs, run that command again.\n";
-
-// The node's containerd, as it is before anything is edited.
-struct Node {
-  Layout layout;
-  Contents root_text;  // what the registration is added to
-  int version = 2;
-  bool last_table_wins = false;
-  Spelling spelling = Spelling::four_forms;
-};
-
-Strings handlers_key() { return {"containerd", "runtimes"}; }
-Strings default_key() { return {"containerd", "default_runtime_name"}; }
-
-Json cri_after(const Node& node, const std::vector<FileEdit>& edits) {
-  return effective_cri(load_files(node.layout, edits), node.last_table_wins);
-}
-
-std::string default_name_in(const Json& cri) {
-  const std::string name = text_at(cri, default_key());
-  return name.empty() ? "runc" : name;
-}
-
-Json handler_in(const Node& node, const Json& cri, const std::string& name) {
-  return handler_as_read(value_at(cri, handlers_key() + Strings{name}), node.spelling);
-}
-
-// Other shims, such as Kata's and gVisor's, run no BinaryName. MicroK8s has ${RUNTIME_TYPE} here.
-bool runs_binary_name(const Json& handler) {
-  const std::string type = text_at(handler, {"runtime_type"});
-  return !type.starts_with("io.containerd.") || type.starts_with("io.containerd.runc.") ||
-         type == oldest_shim;
-}
-
-// On 1.x the deprecated default_runtime table, once it has a type, outranks default_runtime_name.
-// Returns that handler, or null.
-Json deprecated_default(const Node& node, const Registration& asked, const Json& cri) {
-  Json handler = handler_as_read(value_at(cri, {"containerd", "default_runtime"}), node.spelling);
-  if (!node.last_table_wins || text_at(handler, {"runtime_type"}).empty()) return nullptr;
-  if (!asked.default_handler.empty() && !runs_ours(handler, asked))
-    throw Error{
-        "containerd's deprecated default_runtime table would stay the default, so nothing was "
-        "changed",
-        Remedy{"move its settings to runtimes.runc, and delete it"}};
-  return handler;
-}
-
-// Returns the handler that ours copy: the default one, as it is without our changes. Tells `change`
-// what that runs, and whether ours takes its place. `edits` are what we start from.
-Json choose_model(const Node& node, const Registration& asked, const std::vector<FileEdit>& edits,
-                  Change& change) {
-  std::vector<File> files = without_our_changes(node.layout.root, load_files(node.layout, edits));
-  // A root that we made has lost the version by which the others are read.
-  if (document_of(files[0]).empty()) files[0].text = fmt::format("version = {}", node.version);
-  const Json theirs = effective_cri(files, node.last_table_wins);
-  const std::string name = default_name_in(theirs);
-
-  const Json now = cri_after(node, {});
-  change.moves_default = !our_default(asked, default_name_in(now)).empty() &&
-                         !runs_ours(handler_in(node, now, default_name_in(now)), asked);
-  if (const Json usual = handler_in(node, theirs, name);
-      change.moves_default && !runs_binary_name(usual))
-    throw default_of_another_kind(name, text_at(usual, {"runtime_type"}));
-
-  std::vector<Json> candidates{deprecated_default(node, asked, theirs),
-                               handler_in(node, theirs, name)};
-  // Unless a file has it, the default runc is the built-in one.
-  if (name != "runc" || !candidates.back().is_null())
-    for (const char* other : {"runc", "crun"})
-      candidates.push_back(handler_in(node, theirs, other));
-  for (const Json& handler : candidates) {
-    if (!handler.is_object() || !runs_binary_name(handler)) continue;
-    change.default_program = text_at(handler, {"options", "BinaryName"});
-    return handler;
-  }
-  return Json::object();
-}
-
-void pass_annotations(Json& handler, const Strings& patterns) {
-  if (patterns.empty()) return;
-  Json all = patterns;
-  for (const Json& own : value_at(handler, {"container_annotations"}))
-    if (!contains(all, own)) all.push_back(own);
-  handler["container_annotations"] = all;
-}
-
-// Returns our part of the CRI table, given the rest of it.
-Json our_settings(const Node& node, const Registration& registration, const Json& cri,
-                  const Json& model, bool moves_default) {
-  const Json handlers = value_at(cri, handlers_key());
-  Json ours = Json::object();
-  if (registration.enable_cdi) ours["enable_cdi"] = true;
-  if (!registration.default_handler.empty())
-    ours["containerd"]["default_runtime_name"] = registration.default_handler;
-  // On 1.x, any handler displaces the built-in one.
-  if (node.last_table_wins && handlers.empty())
-    ours["containerd"]["runtimes"]["runc"]["runtime_type"] = runc_shim;
-
-  for (const auto& [name, program] : registration.handlers) {
-    Json handler = model;
-    if (text_at(handler, {"runtime_type"}).empty()) handler["runtime_type"] = runc_shim;
-    // An administrator's settings for this handler stand, except SystemdCgroup, which must match
-    // the kubelet's cgroup driver.
-    const Json systemd_cgroup = value_at(handler, {"options", "SystemdCgroup"});
-    if (const Json existing = handler_in(node, cri, name); existing.is_object())
-      handler.merge_patch(existing);
-    if (!runs_binary_name(handler))
-      throw name_of_another_kind(name, text_at(handler, {"runtime_type"}));
-    if (moves_default && name == registration.default_handler)
-      check_like_default(name, "options.Root", text_at(handler, {"options", "Root"}),
-                         text_at(model, {"options", "Root"}));
-    if (!systemd_cgroup.is_null()) handler["options"]["SystemdCgroup"] = systemd_cgroup;
-    pass_annotations(handler, registration.passed_annotations);
-    handler["options"]["BinaryName"] = program;
-    if (node.version == 1 || handler["runtime_type"] == oldest_shim)
-      handler["options"]["Runtime"] = program;
-    ours["containerd"]["runtimes"][name] =
-        spelled_like(handler, value_at(handlers, {name}), node.spelling);
-  }
-  return ours;
-}
 
 [[noreturn]] void refuse_to_edit(const std::string& why, const std::string& file, int version,
                                  const Registration& registration) {
@@ -168,12 +46,6 @@ Contents starting_root(const Registration& registration, const File& root) {
   Editor file{Syntax::toml, *text, root.path};
   if (imports_of({root.path, *text}) != imports_of(root)) file.set({"imports"}, imports_of(root));
   return file.text();
-}
-
-void check_key_spelling(const File& file) {
-  check_letter_case(document_of(file), file.path,
-                    {"version", "imports", "disabled_plugins", "plugins.*.enable_cdi",
-                     "plugins.*.containerd.default_runtime_name", "plugins.*.containerd.runtimes"});
 }
 
 Node inspect_node(const Registration& registration) {
@@ -294,112 +166,6 @@ bool is_imported(const Node& node, const FileEdit& root) {
           (pattern.starts_with('/') || !node.last_table_wins))
         return true;
   return false;
-}
-
-void check_versions(const std::vector<File>& files, int root_version) {
-  for (const File& file : files)
-    if (const int version = version_of(file); version > std::max(root_version, 2))
-      throw Error{fmt::format("{} has version {}, higher than the root file's {}, which containerd "
-                              "refuses or misreads",
-                              printable(file.path), version, root_version),
-                  Remedy{"remove it, or name it with --drop-in-config to have it repaired"}};
-}
-
-struct Setting {
-  std::string label;  // for messages
-  Strings key;        // in the CRI table
-  Json value;
-};
-
-// Returns the first setting of the registration that `cri` does not have.
-std::optional<Setting> lost_setting(const Node& node, const Registration& registration,
-                                    const Json& cri) {
-  const Json read = cri_as_read(cri, node.spelling);
-  std::vector<Setting> settings;
-  settings.reserve(registration.handlers.size());
-  for (const auto& [name, program] : registration.handlers)
-    settings.push_back({"the handler " + printable(name),
-                        handlers_key() + Strings{name, "options", "BinaryName"}, program});
-  if (!registration.default_handler.empty())
-    settings.push_back({"default_runtime_name", default_key(), registration.default_handler});
-  // The dump of 1.6 has no such key.
-  if (registration.enable_cdi && read.contains("enable_cdi"))
-    settings.push_back({"enable_cdi", {"enable_cdi"}, true});
-  for (const Setting& setting : settings)
-    if (value_at(read, setting.key) != setting.value) return setting;
-  return std::nullopt;
-}
-
-Error not_read(const Setting& lost) {
-  return Error{
-      fmt::format("containerd would not read {} as we wrote it, so nothing was changed",
-                  lost.label),
-      Remedy{"give all its files one version, or edit the main file with --drop-in-config=''"}};
-}
-
-// Names the file that takes a setting of ours away. A later name need not help, since the order is
-// that of the imports, and those of an imported file come after all of the root's.
-void check_last_word(const Node& node, const Registration& registration, std::vector<File> files) {
-  const auto lost = lost_setting(node, registration, effective_cri(files, node.last_table_wins));
-  if (!lost) return;
-  const std::string& ours = node.layout.drop_in.empty() ? node.layout.root : node.layout.drop_in;
-  while (files.size() > 1 && files.back().path != ours) {
-    const File later = files.back();
-    files.pop_back();
-    const Json cri = cri_as_read(effective_cri(files, node.last_table_wins), node.spelling);
-    if (value_at(cri, lost->key) != lost->value) continue;
-    std::string remedy = node.last_table_wins
-                             ? "containerd 1.x reads only the last CRI table, so move its CRI "
-                               "settings to the root file"
-                             : "take that setting out of it";
-    if (node.version > 1 && version_of(later) == node.version)
-      remedy += ", or have us edit it with " + ShellLine{{"--drop-in-config=" + later.path}}.str();
-    if (node.last_table_wins && !node.layout.release)
-      remedy += "; if this is containerd 2, name it with --executable-path";
-    throw Error{fmt::format("{}, which containerd loads later than {}, would override {}, so "
-                            "nothing was changed",
-                            printable(later.path), printable(ours), lost->label),
-                Remedy{remedy}};
-  }
-  throw not_read(*lost);
-}
-
-// `config dump` accepts this mistake, and containerd then starts without CRI.
-void check_default_exists(const Json& cri, bool last_table_wins) {
-  const Json handlers = value_at(cri, handlers_key());
-  const std::string name = default_name_in(cri);
-  const bool is_built_in = name == "runc" && (!last_table_wins || handlers.empty());
-  // MicroK8s fills in a name such as ${RUNTIME} at each start.
-  if (!is_built_in && !name.starts_with("${") && value_at(handlers, {name}).is_null())
-    throw missing_default_handler(name, "default_runtime_name");
-}
-
-void check_with_containerd(const Node& node, const Registration& registration, const Change& change,
-                           bool cri_disabled) {
-  // The comparison leaves out what we replace, since that may keep containerd from starting.
-  std::vector<FileEdit> baseline = change.edits;
-  for (FileEdit& edit : baseline)
-    if (edit.path == node.layout.root)
-      edit.after = edit.skeleton ? edit.skeleton : node.root_text;
-    else
-      edit.after =
-          edit.skeleton ? Contents{} : starting_text(registration, change.main_file, edit.path);
-  const std::vector<File> old_files = load_files(node.layout, baseline);
-  const Json before = dump(*node.layout.program, old_files);
-  const Json after = dump(*node.layout.program, load_files(node.layout, change.edits));
-
-  const Strings cri = cri_key(version_of(after));
-  std::vector<Strings> ours{cri + default_key(), cri + Strings{"enable_cdi"}};
-  for (const Handler& handler : registration.handlers)
-    ours.push_back(cri + handlers_key() + Strings{handler.name});
-  // Once we declare the built-in handler, the dump no longer spells out its zero values.
-  if (node.last_table_wins && value_at(effective_cri(old_files, true), handlers_key()).empty())
-    ours.push_back(cri + handlers_key() + Strings{"runc"});
-  check_only_ours_changed(before, after, ours, "containerd");
-  if (cri_disabled) return;
-  if (const auto lost = lost_setting(node, registration, value_at(after, cri)))
-    throw not_read(*lost);
-  check_default_exists(value_at(after, cri), false);
 }
 
 // Adds the annotations that were asked for earlier, and those that stand in for CDI on 1.6.
