@@ -87,6 +87,8 @@ bool Process::is_alive() const {
   return now && now->start_time == start_time;
 }
 
+bool systemd_is_running() { return is_folder("/run/systemd/system"); }
+
 void exec(const std::string& path, const Strings& arguments, const Strings* environment) {
   const auto pointers = [](const Strings& texts) {
     std::vector<char*> list;

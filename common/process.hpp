@@ -39,6 +39,9 @@ struct Process {
 // `id` is a number, or "self". A zombie is not alive.
 std::optional<Process> living_process(std::string_view id);
 
+// Whether systemd is this machine's init, by the test that sd_booted(3) describes.
+bool systemd_is_running();
+
 // Replaces this process with `path`, which also becomes argv[0]. By default the environment stays.
 [[noreturn]] void exec(const std::string& path, const Strings& arguments,
                        const Strings* environment = nullptr);

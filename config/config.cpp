@@ -227,6 +227,10 @@ bool is_installers(const std::string& path) {
   return path.ends_with(config_path_beside("/toolkit"));
 }
 
+std::string set_through_installer(std::string_view key, std::string_view toml_value) {
+  return fmt::format("set {} = {} in the installer's NVSHIM_CONFIG", key, toml_value);
+}
+
 std::string with_place_of_settings(std::string message, const LoadedConfig& loaded) {
   // A name without a dash, such as path, is an everyday word too.
   const auto is_mentioned = [&](const ConfigKey& key) {

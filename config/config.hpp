@@ -96,6 +96,8 @@ struct ConfigFile {
 std::string config_path_beside(const std::string& folder);
 // Whether this config.toml is one that the installer rewrites.
 bool is_installers(const std::string& path);
+// Returns the remedy that sets a key on such a node.
+std::string set_through_installer(std::string_view key, std::string_view toml_value);
 // If the message is about a setting and the installer wrote the config, this adds where to set it.
 std::string with_place_of_settings(std::string message, const LoadedConfig& loaded);
 // Returns $NVIDIA_CTK_CONFIG_FILE_PATH, else the installer's file beside this program, else the

@@ -112,8 +112,7 @@ void check_low_level_runtime(const Arguments& args, const std::string& engine,
                   printable(theirs), printable(file),
                   used.fault ? "find no low-level runtime" : "run " + printable(used.value)),
       Remedy{config::is_installers(loaded.path)
-                 ? fmt::format("set {} = {} in the installer's NVSHIM_CONFIG", key,
-                               json_string(theirs))
+                 ? config::set_through_installer(key, json_string(theirs))
                  : "run " + command.in_backticks()}};
   if (used.fault && (is_kept || !is_executable_file(theirs))) error = *used.fault;
   if (!change.moves_default) return log::warning(error.what());

@@ -1,9 +1,8 @@
 #include "planner/requests.hpp"
 
-#include <set>
-
 #include "common/limits.hpp"
 #include "common/paths.hpp"
+#include "common/repeats.hpp"
 #include "planner/nvidia.hpp"
 
 namespace nvshim::planner {
@@ -14,12 +13,6 @@ using config::Config;
 std::string with_keyword_in_small_letters(const std::string& id) {
   const std::string word = lowercase(id);
   return word == "all" || word == "none" || word == "void" ? word : id;
-}
-
-Requests without_repeats(Requests requests) {
-  std::set<std::string> seen;
-  std::erase_if(requests, [&](const Request& request) { return !seen.insert(request.id).second; });
-  return requests;
 }
 
 // After "cdi/" comes vendor/class=name or vendor/class/name.
@@ -39,7 +32,7 @@ Requests requests_by_mount(const Strings& markers) {
     requests.push_back(
         {name ? name->str() : with_keyword_in_small_letters(marker), Source::mount, origin});
   }
-  return without_repeats(std::move(requests));
+  return without_repeats(std::move(requests), &Request::id);
 }
 
 Requests requests_by_variable(const Container& container, const Config& config, Notes& notes) {
@@ -71,7 +64,7 @@ Requests requests_by_variable(const Container& container, const Config& config, 
     if (chosen.id == "void") notes.info(chosen.origin + " is void, which asks for nothing");
     return chosen.id == "void" ? Requests{} : Requests{chosen};
   }
-  return without_repeats(std::move(requests));
+  return without_repeats(std::move(requests), &Request::id);
 }
 
 }  // namespace
@@ -116,7 +109,7 @@ Requests requests_by_annotation(const Container& container, const Config& config
       requests.push_back({with_keyword_in_small_letters(id), Source::annotation, origin});
     check_id_count(requests.size(), "the request by annotation");
   }
-  return without_repeats(std::move(requests));
+  return without_repeats(std::move(requests), &Request::id);
 }
 
 Requests requests_by_mount_or_variable(const Container& container, const Config& config,

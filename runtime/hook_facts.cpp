@@ -35,8 +35,7 @@ HookFacts hook_facts_of(const oci::Spec& spec) {
   HookFacts facts{spec.root_path(), spec.mount_label(), spec.root_is_read_only(),
                   leaves_libcuda_unchosen(spec.hooks())};
   for (const oci::Mount& mount : spec.mounts_of_type("tmpfs"))
-    if (!contains(mount.options, "ro") && !contains(mount.options, "rro"))
-      facts.writable_tmpfs.push_back(mount.destination);
+    if (!mount.is_read_only()) facts.writable_tmpfs.push_back(mount.destination);
   return facts;
 }
 

@@ -17,8 +17,8 @@ namespace {
 ShellLine set_command(const Context& context, std::string_view key, std::string_view value) {
   if (config::is_installers(context.loaded.path)) {
     const bool is_word = value == "true" || value == "false";
-    return advice(fmt::format("set {} = {} in the installer's NVSHIM_CONFIG", key,
-                              is_word ? std::string{value} : json_string(value)));
+    return advice(
+        config::set_through_installer(key, is_word ? std::string{value} : json_string(value)));
   }
   const auto setter = context.loaded.file_that_sets.find(std::string{key});
   const std::string& file =

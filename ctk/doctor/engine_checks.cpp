@@ -130,7 +130,7 @@ std::optional<std::string> hook_alone(const Context& context) {
 }
 
 Findings check_crun(Context& context) {
-  if (!is_folder("/run/systemd/system")) return skipped("systemd is not running");
+  if (!systemd_is_running()) return skipped("systemd is not running");
   const auto user = hook_alone(context);
   if (!user) return ok("nothing runs the prestart hook alone under crun");
   // The hook tells systemd of the GPUs through this program.

@@ -34,7 +34,7 @@ std::string systemctl(const Strings& arguments) {
 std::optional<UnitDevices> ask_for_unit(const std::string& cgroup) {
   const std::string name = base_name(cgroup);
   if (!name.ends_with(".scope") && !name.ends_with(".slice")) return std::nullopt;
-  if (!exists("/run/systemd/system")) return std::nullopt;
+  if (!systemd_is_running()) return std::nullopt;
   UnitDevices unit = parse_unit(systemctl(
       {"show", "--property=ControlGroup,DevicePolicy,DeviceAllow,BPFProgram", "--", name}));
   // A unit of the same name elsewhere is somebody else's.

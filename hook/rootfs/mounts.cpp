@@ -120,8 +120,7 @@ const Mounts::Volumes& Mounts::volumes() {
   for (const oci::Mount& mount : read_spec_mounts_()) {
     found.destinations.insert(clean_path(join_path("/", mount.destination)));
     // crun makes these read-only only after the hooks have run.
-    if (contains(mount.options, "ro") || contains(mount.options, "rro"))
-      found.read_only_places.push_back(mount.destination);
+    if (mount.is_read_only()) found.read_only_places.push_back(mount.destination);
   }
   return volumes_.emplace(std::move(found));
 }

@@ -1,9 +1,8 @@
 // The field numbers are those of NRI's api.proto.
-#include <set>
-
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/paths.hpp"
+#include "common/repeats.hpp"
 #include "common/versions.hpp"
 #include "installer/nri/plugin.hpp"
 #include "planner/nvidia.hpp"
@@ -15,15 +14,6 @@ constexpr std::string_view plugin_service = "nri.pkg.api.v1alpha1.Plugin";
 constexpr std::string_view annotation_prefix = "nvidia.cdi.k8s.io";
 // This keeps the reply far below a frame's limit. Kubernetes allows 256 KiB of annotations in all.
 constexpr std::size_t max_adjustment_size = mebibyte;
-
-// The engine takes a repeated name for a conflict between plugins, and fails the container.
-Strings without_repeats(const Strings& names) {
-  Strings kept;
-  std::set<std::string_view> seen;
-  for (const std::string& name : names)
-    if (seen.insert(name).second) kept.push_back(name);
-  return kept;
-}
 
 std::string listed(Strings names) {
   for (std::string& name : names) name = printable(name);
@@ -145,6 +135,7 @@ Response answer(std::string_view request, const Settings& settings, Backlog& bac
   return {.status = Status::invalid_argument, .message = error.what()};
 }
 
+// The engine takes a repeated name for a conflict between plugins, and fails the container.
 Strings requested_devices(const NewContainer& container) {
   const std::string prefix{annotation_prefix};
   for (const std::string& key : {prefix + "/container." + container.name, prefix + "/pod", prefix})
