@@ -1,6 +1,7 @@
 # Who holds which GPU: `nvidia-ctk ps`, `metrics` and `explain`, against the state of real runtimes.
 source "$BATS_TEST_DIRNAME/helpers.bash"
 source "$BATS_TEST_DIRNAME/engines.bash"
+source "$BATS_TEST_DIRNAME/growth.bash"
 
 setup() {
   set_up_node
@@ -90,6 +91,25 @@ kill_container() { kill -KILL "$("$RUNTIME" "${@:2}" state "$1" | jq .pid)"; }
   (($(find /run/nvshim -type f | wc -l) < 25))
   holders_are "lives jit-cdi $(gpu_uuid 1)"
   has "$(nvidia-ctk metrics)" '{decision="granted"} 201'
+}
+
+# Usage: live_containers COUNT. Adds containers, each with a bundle of its own, until COUNT are live.
+live_containers() {
+  while ((live < $1)); do
+    live=$((live + 1))
+    install -D config.json "/run/bundles/$live/config.json"
+    BUNDLE=/run/bundles/$live create nvidia-container-runtime "live$live"
+  done
+}
+ps_and_metrics() { nvidia-ctk ps && nvidia-ctk metrics; }
+
+@test "ps and metrics show 500 containers, in about ten times the processor time of 50" {
+  asking NVIDIA_VISIBLE_DEVICES=1
+  spec --arg rootfs "$BUNDLE/rootfs" '.root.path = $rootfs | del(.linux.cgroupsPath)'
+  live=0
+  grows_linearly 50 'live_containers $size' ps_and_metrics
+  holders_are "$(seq -f "live%.0f jit-cdi $(gpu_uuid 1)" 500 | sort)"
+  has "$(nvidia-ctk metrics)" "nvshim_gpu_holders{gpu=\"1\",uuid=\"$(gpu_uuid 1)\"} 500"
 }
 
 @test "a pod's names stay text in ps and in the metrics" {

@@ -1,6 +1,7 @@
 # What a pod or an image supplies costs linear time, and stays text. What our caller supplies, its
 # umask and its limits, changes nothing that we make.
 source "$BATS_TEST_DIRNAME/helpers.bash"
+source "$BATS_TEST_DIRNAME/growth.bash"
 
 setup() {
   set_up_node
@@ -9,25 +10,6 @@ setup() {
 }
 
 without_low_level_runtime() { configure 'nvidia-container-runtime.runtimes = ["/bin/true"]'; }
-
-# Prints the processor time of a command and its children, in milliseconds.
-milliseconds() {
-  local TIMEFORMAT='%3U %3S'
-  { time "$@" >/run/said 2>&1; } 2>/run/time || { cat /run/said >&2 && return 1; }
-  awk '{ print int(($1 + $2) * 1000) }' /run/time
-}
-
-# Usage: grows_linearly SIZE MAKE_INPUT COMMAND...
-# Ten times the size costs a quadratic step a hundred times as much. The clock ticks in 4 ms.
-grows_linearly() {
-  local size costs=()
-  for size in "$1" $(($1 * 10)); do
-    eval "$2"
-    costs+=("$(milliseconds "${@:3}")")
-  done
-  echo "${costs[*]} ms for $2"
-  ((costs[1] <= 25 * (costs[0] + 4)))
-}
 
 # Usage: spec_with SIZE JQ_FILTER. The filter has the numbers below SIZE as $n, and as text in $s.
 spec_with() {
